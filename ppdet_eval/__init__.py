@@ -1,0 +1,47 @@
+"""How good each YOLOv3 checkpoint is, and which one to ship."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ppdet_eval.analysis.results import Evaluation as Evaluation
+    from ppdet_eval.boxes import box_iou as box_iou
+    from ppdet_eval.errors import EvalError as EvalError
+    from ppdet_eval.errors import InputError as InputError
+    from ppdet_eval.inference.suppression import nms as nms
+    from ppdet_eval.metrics.curves import roc_auc as roc_auc
+    from ppdet_eval.metrics.detection_map import DetectionMAP as DetectionMAP
+    from ppdet_eval.metrics.precision import average_precision as average_precision
+    from ppdet_eval.pipeline.api import check as check
+    from ppdet_eval.pipeline.api import infer as infer
+    from ppdet_eval.pipeline.api import score as score
+    from ppdet_eval.pipeline.api import test as test
+    from ppdet_eval.pipeline.api import watch as watch
+    from ppdet_eval.progress import Progress as Progress
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that a reader process or `--help` pays for nothing else.
+_HOMES = {
+    **dict.fromkeys(("test", "watch", "score", "infer", "check"), "pipeline.api"),
+    **dict.fromkeys(("EvalError", "InputError"), "errors"),
+    "DetectionMAP": "metrics.detection_map",
+    "Evaluation": "analysis.results",
+    "Progress": "progress",
+    "average_precision": "metrics.precision",
+    "box_iou": "boxes",
+    "nms": "inference.suppression",
+    "roc_auc": "metrics.curves",
+}
+if not TYPE_CHECKING:
+    __all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*_HOMES, "__version__"])

@@ -1,0 +1,78 @@
+"""The errors that users are meant to read. Anything else is a bug."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+MOST_LISTED = 20
+
+
+class EvalError(Exception):
+    """The run failed for a reason outside its input, such as a full disk or a dead worker."""
+
+
+class InputError(EvalError, ValueError):
+    """A file or a setting is wrong. The message names it, the cause and the mend."""
+
+
+class CheckpointError(InputError):
+    """One checkpoint cannot be tested. A sweep goes on with the others."""
+
+
+class Problems:
+    """Gathers input errors, so that one run reports every offender."""
+
+    def __init__(self) -> None:
+        self.messages: list[str] = []
+
+    def add(self, message: str) -> None:
+        self.messages.append(message)
+
+    @contextmanager
+    def catching(self) -> Iterator[None]:
+        try:
+            yield
+        except ManyProblems as error:
+            self.messages += error.messages
+        except InputError as error:
+            self.add(str(error))
+
+    def raise_if_any(self) -> None:
+        if self.messages:
+            raise ManyProblems(list(dict.fromkeys(self.messages)))
+
+
+class ManyProblems(InputError):
+    def __init__(self, messages: list[str]) -> None:
+        super().__init__(messages)
+        self.messages = messages
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines())
+
+    def lines(self) -> list[str]:
+        if len(self.messages) == 1:
+            return self.messages
+        lines = [f"- {message}" for message in self.messages[:MOST_LISTED]]
+        if len(self.messages) > MOST_LISTED:
+            lines.append(f"- and {len(self.messages) - MOST_LISTED:,} more")
+        return [f"{len(self.messages):,} problems:", *lines]
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """' Did you mean ...?' with the nearest of `known`, or '' when none is near."""
+    nearest = difflib.get_close_matches(word, list(known), n=1, cutoff=0.6)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def some_of(names: Iterable[str], most: int = 3) -> str:
+    """The first few names, then a count of the rest."""
+    names = list(names)
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def count_of(number: int, noun: str) -> str:
+    """'1 box', '2 boxes'."""
+    ending = "" if number == 1 else "es" if noun.endswith(("s", "x")) else "s"
+    return f"{number:,} {noun}{ending}"

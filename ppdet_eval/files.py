@@ -1,0 +1,111 @@
+"""Reading, naming and writing files: the one place where bytes become text."""
+
+import glob
+import hashlib
+import logging
+import os
+import re
+import stat
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from bs4.dammit import UnicodeDammit
+
+from ppdet_eval.errors import EvalError, InputError
+from ppdet_eval.limits import MEGABYTE
+
+AnyPath = str | os.PathLike[str]
+
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # the parser that follows says it better
+_DIGITS = re.compile(r"([0-9]+)")
+
+
+def read_bytes(path: AnyPath, limit: int) -> bytes:
+    try:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            raise InputError(f"{path}: this is not a file.")
+        if status.st_size > limit:
+            raise InputError(
+                f"{path}: at {status.st_size / MEGABYTE:,.2f} MB it is past the limit of "
+                f"{limit / MEGABYTE:,g} MB for this kind of file. Is it the right file?"
+            )
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+    except OSError as error:
+        raise InputError(f"{path}: cannot read it ({error.strerror}).") from None
+    except InputError:
+        raise
+    except ValueError:
+        raise InputError(f"{os.fspath(path)!r} is not a possible file name.") from None
+
+
+def decode(data: bytes) -> str:
+    return UnicodeDammit(data, user_encodings=["utf-8", "gb18030"]).unicode_markup or ""
+
+
+def read_text(path: AnyPath, limit: int) -> str:
+    return decode(read_bytes(path, limit))
+
+
+def readable(name: str) -> str:
+    """A file name as text, also when its bytes are not in the locale's encoding."""
+    return name if name.isascii() else decode(name.encode(errors="surrogateescape"))
+
+
+def digest_of(*parts: bytes) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part)
+    return digest.hexdigest()
+
+
+def natural_key(name: str) -> tuple[list[str | tuple[int, str]], str]:
+    """Sorts `9` before `10`."""
+    parts: list = _DIGITS.split(name)  # type: ignore[type-arg]
+    parts[1::2] = [(len(number), number) for number in (part.lstrip("0") for part in parts[1::2])]
+    return parts, name
+
+
+def list_folder(folder: AnyPath, suffixes: tuple[str, ...]) -> list[str]:
+    """The paths in `folder` that end in one of `suffixes`, in any case. Hidden files are strays."""
+    try:
+        with os.scandir(folder) as entries:
+            return sorted(
+                entry.path
+                for entry in entries
+                if entry.name.lower().endswith(suffixes)
+                and not entry.name.startswith(".")
+                and not entry.is_dir()
+            )
+    except OSError as error:
+        raise InputError(f"{folder}: cannot read this folder ({error.strerror}).") from None
+
+
+def expand(pattern: str) -> list[str]:
+    """The path itself if it exists, brackets and all, or else what it matches as a glob."""
+    return [pattern] if os.path.exists(pattern) else sorted(glob.glob(pattern, recursive=True))
+
+
+@contextmanager
+def writing_to(path: AnyPath) -> Iterator[None]:
+    """Turns a full disk or a read-only folder into one clear line."""
+    try:
+        yield
+    except OSError as error:
+        raise EvalError(
+            f"Cannot write to {path} ({error.strerror or error}). Earlier results are untouched. "
+            "Make room there, or choose another output_dir."
+        ) from None
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        temporary.write_bytes(data)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
