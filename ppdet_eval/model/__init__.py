@@ -1,0 +1,1 @@
+"""The YOLOv3-DarkNet53 network and its checkpoint files."""

@@ -1,0 +1,141 @@
+"""Checkpoint files to float32 arrays. Nothing in a file can run: it can only describe arrays."""
+
+import io
+import pickle
+import pickletools
+import re
+from collections import OrderedDict
+from typing import Any
+
+import numpy as np
+import safetensors
+from numpy.typing import NDArray
+
+from ppdet_eval import limits
+from ppdet_eval.errors import InputError, some_of
+from ppdet_eval.model.network import Tensor
+
+_OPTIMIZER_KEY = re.compile(
+    r"_(moment\d?(_max)?|velocity|beta\d_pow_acc|mean_square|mean_grad|momentum|inf_norm)_\d+$"
+)
+_SAFETENSORS_TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "I64": "<i8"}
+
+
+def parse_checkpoint(data: bytes) -> dict[str, Tensor]:
+    if data[256:260] == b"TNUM":
+        raise InputError(
+            "it is in the early binary format of fluid.save_dygraph. Load it with the Paddle 1.x "
+            "that wrote it, and save its arrays again with Paddle 1.8 or later."
+        )
+    is_safetensors = data[8:10] == b'{"'
+    if not is_safetensors and not data.startswith(pickle.PROTO):
+        raise InputError("it is not a checkpoint that paddle.save wrote.")
+    try:
+        arrays = _from_safetensors(data) if is_safetensors else _from_pickle(data)
+    except InputError:
+        raise
+    except Exception as error:  # a damaged pickle can raise anything
+        raise InputError(f"it is truncated or damaged ({error}). Copy or save it again.") from None
+    tensors = {key: _as_float32(array) for key, array in arrays.items()}
+    if broken := [key for key, tensor in tensors.items() if not np.isfinite(tensor).all()]:
+        raise InputError(f"its weights are not finite ({some_of(broken)}): training diverged.")
+    return tensors
+
+
+def _as_float32(array: NDArray[Any]) -> Tensor:
+    if array.dtype == np.uint16:  # how Paddle stores bfloat16
+        return (array.astype(np.uint32) << 16).view(np.float32)
+    with np.errstate(all="ignore"):
+        return np.ascontiguousarray(array, np.float32)
+
+
+def _from_safetensors(data: bytes) -> dict[str, NDArray[Any]]:
+    return {
+        key: np.frombuffer(view["data"], _SAFETENSORS_TYPES[view["dtype"]]).reshape(view["shape"])
+        for key, view in safetensors.deserialize(data)
+    }
+
+
+def _from_pickle(data: bytes) -> dict[str, NDArray[Any]]:
+    # The unpickler allocates whatever a length or a memo index claims, so those are vetted first.
+    for step, (opcode, argument, _) in enumerate(pickletools.genops(data)):
+        if step > limits.PICKLE_STEPS or ("PUT" in opcode.name and (argument or 0) > step):
+            raise InputError("it holds far more objects than a checkpoint does.")
+    content = _Unpickler(io.BytesIO(data), encoding="latin1").load()
+    if not isinstance(content, dict):
+        raise InputError("it holds no state_dict. Save model.state_dict() with paddle.save.")
+    return _model_state(content)
+
+
+def _model_state(content: dict[Any, Any]) -> dict[str, NDArray[Any]]:
+    """The model's tensors, from beside or among an optimizer's and other values."""
+    places = {"": content} | {k: v for k, v in content.items() if isinstance(v, dict)}
+    places.pop("master_weights", None)
+    states = {name: state for name, place in places.items() if (state := _arrays_in(place))}
+    with_kernels = {k: s for k, s in states.items() if any(a.ndim == 4 for a in s.values())}
+    states = with_kernels or states
+    if not states:
+        raise InputError("it holds no model weights. Is it an optimizer's state?")
+    if len(states) > 1:
+        raise InputError(
+            f"it holds several models ({some_of(map(repr, states))}). Save the one to test alone."
+        )
+    return next(iter(states.values()))
+
+
+def _arrays_in(place: dict[Any, Any]) -> dict[str, NDArray[Any]]:
+    arrays = {}
+    for key, value in place.items():
+        if isinstance(value, tuple) and len(value) == 2:  # (Paddle's name for it, the array)
+            value = value[1]
+        if isinstance(value, _Array) and value.array.ndim and not _OPTIMIZER_KEY.search(key):
+            arrays[key] = value.array
+    return arrays
+
+
+class _Dtype:
+    """Stands in for `numpy.dtype`, whose own pickled state could make it hold objects."""
+
+    def __init__(self, code: str, *_: object) -> None:
+        if not re.fullmatch(r"[biuf][1248]", code):
+            raise InputError(f"it holds an array of type {code!r}, and only numbers are loaded.")
+        self.dtype = np.dtype(code)
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.dtype = self.dtype.newbyteorder(state[1])
+
+
+class _Array:
+    """Stands in for `numpy.ndarray`: a view of bytes that are really in the file."""
+
+    def __init__(self, *_: object) -> None:
+        self.array: NDArray[Any] = np.zeros(())
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        _, shape, dtype, is_fortran, data = state
+        data = data.encode("latin1") if isinstance(data, str) else data  # from Python 2
+        self.array = np.frombuffer(data, dtype.dtype).reshape(shape, order="CF"[is_fortran])
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        home = module.replace("numpy._core", "numpy.core").replace("__builtin__", "builtins")
+        match f"{home}.{name}":
+            case "numpy.ndarray" | "numpy.core.multiarray._reconstruct":
+                return lambda *_: _Array()
+            case "numpy.core.multiarray.scalar":  # a loss or an epoch, never a weight
+                return lambda *_: None
+            case "numpy.dtype":
+                return lambda *arguments: _Dtype(*arguments)
+            case "_codecs.encode":
+                return lambda text, _: text.encode("latin1")
+            case "builtins.tuple":
+                return lambda items: items
+            case "builtins.eval":  # Paddle's eval('data', {'data': array})
+                return lambda expression, names: names[expression]
+            case "collections.OrderedDict":
+                return lambda *items: OrderedDict(*items)
+        raise InputError(
+            f"it refers to {module}.{name}, and a checkpoint may hold only arrays. "
+            "Nothing was run. Save model.state_dict() alone."
+        )

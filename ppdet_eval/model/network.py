@@ -1,0 +1,126 @@
+"""A checkpoint's tensors, recognised as a YOLOv3-DarkNet53 and checked against its wiring."""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppdet_eval.errors import InputError, count_of, some_of
+from ppdet_eval.model.wiring import (
+    BATCH_NORM_EPSILON,
+    DARKNET53_DEPTHS,
+    IMAGE,
+    NAMINGS,
+    Add,
+    Conv,
+    Step,
+    UpsampleConcat,
+    convolutions,
+    residual_names,
+    wire,
+)
+
+Tensor = NDArray[np.float32]
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Network:
+    """`tensors` are under our key names, whichever `naming` the file had."""
+
+    steps: list[Step]
+    tensors: dict[str, Tensor]
+    naming: str
+
+    @property
+    def kernel_shapes(self) -> dict[str, Shape]:
+        """[out, in, k, k] of each convolution: all that sets two architectures apart."""
+        return {conv.name: self.tensors[conv.keys()[0]].shape for conv in convolutions(self.steps)}
+
+    @property
+    def outputs(self) -> list[Conv]:
+        return [conv for conv in convolutions(self.steps) if conv.is_output]
+
+    def folded(self, conv: Conv) -> tuple[Tensor, Tensor]:
+        """The kernel and bias that do the work of `conv` and its batch norm."""
+        kernel, *rest = (self.tensors[key] for key in conv.keys())
+        if conv.is_output:
+            return kernel, rest[0]
+        scale, offset, mean, variance = (tensor.astype(np.float64) for tensor in rest)
+        gain = scale / np.sqrt(variance + BATCH_NORM_EPSILON)
+        bias = (offset - mean * gain).astype(np.float32)
+        return kernel * gain.astype(np.float32)[:, None, None, None], bias
+
+
+def recognise(tensors: Mapping[str, Tensor]) -> Network:
+    """Read the naming, block counts and widths. Every tensor must be there, and no other."""
+    standard = convolutions(wire())
+    known = {
+        naming: sum(conv.keys(naming)[0] in tensors for conv in standard) for naming in NAMINGS
+    }
+    naming = max(NAMINGS, key=known.__getitem__)
+    if not known[naming]:
+        raise InputError(
+            f"its key names ({some_of(tensors)}) are not those of a known YOLOv3-DarkNet53. "
+            "For a class of your own, set model.factory=module:callable."
+        )
+    steps = wire([_depth(tensors, naming, stage) for stage in range(len(DARKNET53_DEPTHS))])
+    theirs = {
+        ours: key
+        for conv in convolutions(steps)
+        for ours, key in zip(conv.keys(), conv.keys(naming), strict=True)
+    }
+    require_same_keys(list(theirs.values()), list(tensors))
+    _check_shapes(steps, tensors, naming)
+    return Network(steps, {ours: tensors[key] for ours, key in theirs.items()}, naming)
+
+
+def require_same_keys(wanted: list[str], found: list[str]) -> None:
+    differences = {"missing": set(wanted) - set(found), "extra": set(found) - set(wanted)}
+    causes = [
+        f"{count_of(len(keys), f'{kind} tensor')} ({some_of(sorted(keys))})"
+        for kind, keys in differences.items()
+        if keys
+    ]
+    if causes:
+        raise InputError(f"it has {' and '.join(causes)}. Was it saved from another model?")
+
+
+def _depth(tensors: Mapping[str, Tensor], naming: str, stage: int) -> int:
+    def has_block(block: int) -> bool:
+        units = (Conv(residual_names(stage, block, unit), "", 1, 1) for unit in (0, 1))
+        return any(key in tensors for unit in units for key in unit.keys(naming))
+
+    return max(1, sum(1 for _ in itertools.takewhile(has_block, itertools.count())))
+
+
+def _check_shapes(steps: list[Step], tensors: Mapping[str, Tensor], naming: str) -> None:
+    widths = {IMAGE: 3}
+    for step in steps:
+        inputs = [widths[source] for source in step.sources]
+        match step:
+            case Conv():
+                kernel, *vectors = step.keys(naming)
+                width = max((*tensors[kernel].shape[:1], 1))
+                require_shape(kernel, tensors[kernel], (width, inputs[0], step.kernel, step.kernel))
+                for key in vectors:
+                    require_shape(key, tensors[key], (width,))
+                if not step.is_output and tensors[vectors[-1]].min() <= -BATCH_NORM_EPSILON:
+                    raise InputError(f"its variance {vectors[-1]} is negative.")
+            case Add():
+                width = inputs[0]
+                if inputs[1] != width:
+                    raise InputError(f"{step.sources[1]} has {inputs[1]} channels, not {width}.")
+            case UpsampleConcat():
+                width = sum(inputs)
+        widths[step.name] = width
+
+
+def require_shape(key: str, tensor: Tensor, shape: Shape) -> None:
+    if tensor.shape != shape:
+        raise InputError(
+            f"its tensor {key} is {list(tensor.shape)}, and the model needs {list(shape)}. "
+            "Was it saved from another model, or with another number of classes?"
+        )
