@@ -1,0 +1,1 @@
+"""Label, image and prediction files."""

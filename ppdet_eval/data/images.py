@@ -1,0 +1,109 @@
+"""Image files: what their headers say, and whether they are whole."""
+
+import io
+import os
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from PIL import ExifTags, Image
+
+from ppdet_eval import limits
+from ppdet_eval.errors import InputError, Problems
+from ppdet_eval.files import digest_of, read_bytes
+
+UPRIGHT = 1  # the EXIF orientation that turns nothing
+_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF")
+_JPEG_END = b"\xff\xd9"
+
+
+class Picture(NamedTuple):
+    """An image file, as seen after `orientation` is applied."""
+
+    path: str
+    width: int
+    height: int
+    orientation: int = UPRIGHT
+    digest: str = ""  # of the file's bytes, once they have been read
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.width, self.height
+
+    @property
+    def key(self) -> str:
+        """The same for two pictures only if they have the same pixels."""
+        return f"{self.digest}/{self.orientation}"
+
+    def turned(self, orientation: int) -> "Picture":
+        on_its_side = (orientation > 4) != (self.orientation > 4)
+        width, height = self.size[::-1] if on_its_side else self.size
+        return self._replace(width=width, height=height, orientation=orientation)
+
+
+def inspect_images(paths: list[str], problems: Problems, whole: bool) -> dict[str, Picture]:
+    """The pictures by path. With `whole`, every byte is read, checked and hashed."""
+    found = {}
+
+    def inspect(path: str) -> Picture | InputError:
+        try:
+            return _inspect_whole(path) if whole else _inspect_header(path)
+        except InputError as error:
+            return error
+
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(4) as pool:
+        # Only whole files spend long enough outside the interpreter lock to gain from threads.
+        for outcome in (pool.map if whole else map)(inspect, paths):
+            if isinstance(outcome, Picture):
+                found[outcome.path] = outcome
+            else:
+                problems.add(str(outcome))
+    return found
+
+
+def _inspect_header(path: str) -> Picture:
+    with _opened(path, path) as image:
+        return _describe(path, image)
+
+
+def _inspect_whole(path: str) -> Picture:
+    data = read_bytes(path, limits.IMAGE_BYTES)
+    with _opened(path, io.BytesIO(data)) as image:
+        picture = _describe(path, image)
+        if image.format == "PNG":
+            image.verify()
+        elif not (image.format == "JPEG" and data.endswith(_JPEG_END)):
+            image.draft(None, (1, 1))
+            image.load()
+    return picture._replace(digest=digest_of(data))
+
+
+def _describe(path: str, image: Image.Image) -> Picture:
+    if image.width * image.height > limits.IMAGE_PIXELS:
+        raise Image.DecompressionBombError
+    picture = Picture(path, *image.size)
+    if image.format == "TIFF":  # its decoders apply the orientation themselves
+        return picture
+    # The base class reads the header alone; the PNG class would decode every pixel.
+    orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+    return picture.turned(int(orientation)) if orientation in range(2, 9) else picture
+
+
+@contextmanager
+def _opened(path: str, source: str | io.BytesIO) -> Iterator[Image.Image]:
+    try:
+        with Image.open(source, formats=_FORMATS) as image:
+            yield image
+    except Image.DecompressionBombError:
+        raise InputError(
+            f"{path}: it is past the limit of {limits.IMAGE_PIXELS:,} pixels. Scale it down."
+        ) from None
+    except Exception as error:  # Pillow raises many kinds for damaged files
+        if not os.path.isfile(path) or isinstance(error, PermissionError):
+            raise InputError(f"{path}: cannot read this image ({error}).") from None
+        raise InputError(
+            f"{path}: the image is truncated or damaged, or is not JPEG, PNG, BMP, WebP or TIFF. "
+            "Copy it again, or remove it."
+        ) from None
