@@ -1,0 +1,1 @@
+"""From detections and truth to matches, and from matches to every figure."""

@@ -1,0 +1,103 @@
+"""Which detections overlap which true boxes, without a table of all against all."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ppdet_eval.arrays import Bools, Floats, Ints, stable_order
+from ppdet_eval.boxes import Detections, Truth, box_area, share_of, shared_area
+
+_DETECTIONS_AT_ONCE = 1 << 15  # small enough to stay in the processor's cache
+
+
+@dataclass(frozen=True)
+class Pairs:
+    detection: Ints
+    truth: Ints
+    iou: Floats
+
+    def __getitem__(self, rows: Bools | Ints) -> "Pairs":
+        return Pairs(self.detection[rows], self.truth[rows], self.iou[rows])
+
+    def best(self, detection_count: int) -> tuple[Floats, Ints]:
+        """Each detection's highest IoU, and the first box that has it; 0 and -1 without a pair."""
+        iou, none = np.zeros(detection_count), np.iinfo(np.int64).max
+        np.maximum.at(iou, self.detection, self.iou)
+        tops, truth = self[self.iou == iou[self.detection]], np.full(detection_count, none)
+        np.minimum.at(truth, tops.detection, tops.truth)
+        return iou, np.where(truth == none, -1, truth)
+
+
+def overlapping_pairs(
+    detections: Detections,
+    truth: Truth,
+    least_iou: float,
+    pixel_offset: int,
+    class_count: int | None = None,
+    crowd_rule: bool = False,
+) -> Pairs:
+    """Pairs in one image that overlap with an IoU of at least `least_iou`, in no set order.
+
+    With `class_count`, both must have the same class too. With `crowd_rule`, the overlap with a
+    crowd box is measured against the detection's area alone.
+    """
+
+    def group_of(boxes: Detections | Truth) -> Ints:
+        return boxes.image * class_count + boxes.label if class_count else boxes.image
+
+    def area_of(boxes: Detections | Truth) -> Floats:
+        return box_area(boxes.box, pixel_offset) if pixel_offset else boxes.area
+
+    by_group = stable_order(group_of(truth))
+    truth = truth[by_group]
+    groups, firsts, counts = np.unique(group_of(truth), return_index=True, return_counts=True)
+    groups, counts = np.append(groups, np.iinfo(np.int64).max), np.append(counts, 0)
+    truth_area, truth_edges = area_of(truth), np.ascontiguousarray(truth.box.T)
+
+    found = [(np.empty(0, int), np.empty(0, int), np.empty(0))]
+    for start in range(0, len(detections), _DETECTIONS_AT_ONCE):
+        chunk = detections[start : start + _DETECTIONS_AT_ONCE]
+        group = group_of(chunk)
+        slot = np.searchsorted(groups, group)
+        rows = np.flatnonzero(groups[slot] == group)
+        if not len(rows):
+            continue
+        slot = slot[rows]
+        rows, partners = _touching(
+            chunk.box, rows, firsts[slot], counts[slot], truth_edges, pixel_offset
+        )
+        shared = shared_area(chunk.box.take(rows, 0), truth.box.take(partners, 0), pixel_offset)
+        own = area_of(chunk)[rows]
+        union = own + truth_area[partners] - shared
+        iou = share_of(shared, np.where(truth.crowd[partners] & crowd_rule, own, union))
+        kept = np.flatnonzero((iou >= least_iou) & (iou > 0))
+        found.append((rows[kept] + start, by_group[partners[kept]], iou[kept]))
+    return Pairs(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def _touching(
+    boxes: Floats, rows: Ints, firsts: Ints, counts: Ints, truth_edges: Floats, pixel_offset: int
+) -> tuple[Ints, Ints]:
+    """Each of `rows` paired with those of its `counts` true boxes, from `firsts` on, that it meets.
+
+    Step k looks at every row's k-th box. Rows with the most boxes go first, so that those which
+    still have one are a prefix.
+    """
+    order = stable_order(counts.max() - counts)
+    rows, firsts = rows[order], firsts[order]
+    remaining = len(rows) - np.cumsum(np.bincount(counts))[:-1]
+    left, top, right, bottom = boxes.take(rows, 0).T
+    left, right = left - pixel_offset, right + pixel_offset
+    xmin, ymin, xmax, ymax = truth_edges
+    places, partners = [], []
+    for step, count in enumerate(remaining.tolist()):
+        partner = firsts[:count] + step
+        place = np.flatnonzero((xmin[partner] <= right[:count]) & (xmax[partner] >= left[:count]))
+        places.append(place)
+        partners.append(partner[place])
+    place, partner = np.concatenate(places), np.concatenate(partners)
+    meets = (ymin[partner] <= bottom[place] + pixel_offset) & (
+        ymax[partner] >= top[place] - pixel_offset
+    )
+    kept = np.flatnonzero(meets)
+    return rows[place[kept]], partner[kept]
