@@ -1,0 +1,144 @@
+"""The same units of work on a Dask cluster. Dask schedules them, and retries those it loses."""
+
+import atexit
+import logging
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any
+
+from ppdet_eval.config.schema import Config
+from ppdet_eval.errors import EvalError, InputError
+from ppdet_eval.inference.job import Job, Outcome, Runtime, Unit, gpu_count, local_runtime
+from ppdet_eval.inference.predictor import Predictor
+from ppdet_eval.progress import Progress
+
+try:
+    import distributed
+except ImportError:
+    raise InputError("cluster needs Dask: pip install 'dask[distributed]'") from None
+
+_IMAGES_PER_UNIT = 32
+_CONNECT_SECONDS = 8
+_RETRIES = 2
+_LOOPBACK = "127.0.0.1"
+_one_unit_at_a_time = threading.Lock()  # a unit already uses all of a worker's cores, or its GPU
+
+
+class Cluster:
+    def __init__(self, config: Config, progress: Progress) -> None:
+        self._address, self._threads, self._progress = config.cluster, config.threads, progress
+        with ExitStack() as resources:
+            target = (
+                resources.enter_context(_local()) if self._address == "local" else self._address
+            )
+            try:
+                client = distributed.Client(target, timeout=_CONNECT_SECONDS, set_as_default=False)
+            except (OSError, ValueError) as error:
+                raise InputError(
+                    f"cluster: no Dask scheduler answers at {self._address} ({error}). "
+                    "Start one, or check the address, which is like tcp://HOST:8786."
+                ) from None
+            self._client = client
+            resources.callback(client.close)
+            self._resources = resources.pop_all()
+
+    def runtime(self, config: Config) -> Runtime:
+        """The workers' runtime, since the driver's machine may have no GPU."""
+        if not self._client.nthreads():
+            self._progress.say(f"Waiting for a worker to join {self._address}.")
+        with self._reporting_faults():
+            arguments = config.engine, bool(config.model.factory)
+            runtime: Runtime = self._client.submit(local_runtime, *arguments, pure=False).result()
+            return runtime
+
+    def run(self, job: Job, units: Iterable[Unit]) -> Iterator[Outcome]:
+        with self._reporting_faults():
+            pending = distributed.as_completed(loop=self._client.loop)
+            for place, (checkpoint, pictures) in enumerate(units):
+                for start in range(0, len(pictures), _IMAGES_PER_UNIT):
+                    unit = Unit(checkpoint, pictures[start : start + _IMAGES_PER_UNIT])
+                    # Earlier checkpoints go first, so that workers seldom change models.
+                    options = {"priority": -place, "retries": _RETRIES, "pure": False}
+                    parcel = _Parcel(job, unit, self._threads)
+                    pending.add(self._client.submit(_run_on_worker, parcel, **options))
+            for future in pending:
+                yield from future.result()
+                future.release()
+
+    def close(self) -> None:
+        self._resources.close()
+
+    @contextmanager
+    def _reporting_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except distributed.KilledWorker:
+            raise EvalError("Workers keep dying on one unit, perhaps for lack of memory.") from None
+        except (distributed.CancelledError, OSError) as error:
+            raise EvalError(
+                f"The cluster at {self._address} was lost ({type(error).__name__}). "
+                "Run again to go on from here."
+            ) from None
+
+
+class _Parcel:
+    """A unit and its job, in an object that Dask will not search for futures."""
+
+    def __init__(self, job: Job, unit: Unit, threads: int | str) -> None:
+        self.job, self.unit, self.threads, self.folder = job, unit, threads, os.getcwd()
+
+
+def _run_on_worker(parcel: _Parcel) -> list[Outcome]:
+    job = parcel.job
+    with _one_unit_at_a_time:
+        try:
+            os.chdir(parcel.folder)
+        except OSError:
+            raise InputError(
+                f"A worker cannot see {parcel.folder}. Share the file system."
+            ) from None
+        predictor = _predictor(parcel.threads)
+        if job != predictor.job:
+            _require_same_model(job)
+        return list(predictor.run(job, [parcel.unit]))
+
+
+@cache
+def _predictor(threads: int | str) -> Predictor:
+    predictor = Predictor(threads)
+    atexit.register(predictor.close)
+    return predictor
+
+
+def _require_same_model(job: Job) -> None:
+    """What goes into the store must come from the software that its key names."""
+    if (own := local_runtime(job.runtime.engine, bool(job.model.factory))) != job.runtime:
+        raise InputError(
+            f"The workers differ: one has {own}, another {job.runtime}. Install alike."
+        )
+    if job.model.factory:
+        from ppdet_eval.model.factory import forget_code
+
+        forget_code(job.model)
+
+
+@contextmanager
+def _local() -> Iterator[Any]:
+    """A worker for each GPU, or else one for the CPU, all on loopback."""
+    count = gpu_count()
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count))))
+    devices = [{"CUDA_VISIBLE_DEVICES": device} for device in visible.split(",")[:count]] or [{}]
+    private = {"host": _LOOPBACK, "dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"}
+    options = {**private, "nthreads": 1, "memory_limit": 0, "silence_logs": logging.ERROR}
+    with distributed.SpecCluster(
+        scheduler={"cls": distributed.Scheduler, "options": {**private, "port": 0}},
+        workers={
+            index: {"cls": distributed.Nanny, "options": {**options, "env": env}}
+            for index, env in enumerate(devices)
+        },
+        silence_logs=logging.ERROR,
+    ) as cluster:
+        yield cluster

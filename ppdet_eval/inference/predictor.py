@@ -1,0 +1,149 @@
+"""Runs units of work in this process: readers, then an engine, then decoding and NMS."""
+
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from ppdet_eval.arrays import Floats, Pixels
+from ppdet_eval.config.schema import Config
+from ppdet_eval.data.images import Picture
+from ppdet_eval.errors import CheckpointError, InputError, count_of
+from ppdet_eval.inference.decode import decode
+from ppdet_eval.inference.job import Checkpoint, Job, Outcome, Runtime, Unit, local_runtime
+from ppdet_eval.inference.probe import Engine, dygraph_probe, require_finite
+from ppdet_eval.inference.suppression import multiclass_nms
+from ppdet_eval.inference.workers import in_order
+from ppdet_eval.model.checkpoint import parse_checkpoint
+from ppdet_eval.model.network import Network, Shape, Tensor, recognise
+
+if TYPE_CHECKING:
+    pass
+
+Batch = list[tuple[Picture, Pixels]]
+
+
+class Predictor:
+    """Holds one model at a time, and keeps it between units. Starts nothing until there is work."""
+
+    def __init__(self, threads: int | str = "auto", keep_images: bool = False) -> None:
+        self._threads, self._keep_images = threads, keep_images
+        self.job: Job | None = None
+        self._loaded: tuple[str, Engine] | None = None
+        self._trusted: list[dict[str, Shape]] = []
+        self._resources = ExitStack()
+
+    def runtime(self, config: Config) -> Runtime:
+        return local_runtime(config.engine, bool(config.model.factory))
+
+    def run(self, job: Job, units: Iterable[Unit]) -> Iterator[Outcome]:
+        for checkpoint, pictures in units:
+            if job != self.job:
+                self._start(job)
+            try:
+                for rows in self._predict(job, checkpoint, pictures):
+                    yield Outcome(checkpoint.digest, rows)
+            except CheckpointError as error:
+                yield Outcome(checkpoint.digest, {}, CheckpointError(str(error)))
+
+    def close(self) -> None:
+        self._resources.close()
+        self.job = self._loaded = None
+
+    def _start(self, job: Job) -> None:
+        from loky import cpu_count  # knows affinity and container quotas
+
+        from ppdet_eval.inference.readers import Readers
+
+        self.close()
+        self.job = job
+        self._cores: int = cpu_count() if self._threads == "auto" else int(self._threads)
+        # ncnn computes one image on each core; Paddle spreads one batch over all of them.
+        self._at_once = self._cores if job.runtime.engine == "ncnn" else 1
+        self._batch_size = job.reader.batch_size if job.runtime.engine == "paddle" else 1
+        self._computers = self._resources.enter_context(ThreadPoolExecutor(self._at_once))
+        readers = Readers(job.reader, self._cores, self._keep_images)
+        self._readers: Readers = self._resources.enter_context(closing(readers))
+
+    def _predict(
+        self, job: Job, checkpoint: Checkpoint, pictures: list[Picture]
+    ) -> Iterator[dict[str, Floats]]:
+        from ppdet_eval.inference.readers import normalised
+
+        if not self._loaded or self._loaded[0] != checkpoint.digest:
+            self._loaded = None  # free the last model first
+            self._loaded = checkpoint.digest, self._load(job, checkpoint)
+        engine = self._loaded[1]
+
+        def detect(batch: Batch) -> dict[str, Floats]:
+            images = [pixels for _, pixels in batch]
+            if job.runtime.device == "gpu":  # cuDNN's choice of algorithm goes by the batch's size
+                images += images[:1] * (self._batch_size - len(images))
+            heads = engine(normalised(images, job.reader))
+            _check_heads(heads, job, checkpoint)
+            return {
+                picture.key: _rows([head[slot] for head in heads], picture, job)
+                for slot, (picture, _) in enumerate(batch)
+            }
+
+        ready = zip(pictures, self._readers.read(pictures), strict=True)
+        batches = iter(lambda: list(islice(ready, self._batch_size)), [])
+        return in_order(self._computers, detect, batches, 2 * self._at_once)
+
+    def _load(self, job: Job, checkpoint: Checkpoint) -> Engine:
+        with checkpoint.blamed():
+            tensors = parse_checkpoint(checkpoint.read())
+            if not job.model.factory:
+                network = recognise(tensors)
+                _check_widths(
+                    [network.kernel_shapes[conv.name][0] for conv in network.outputs], job
+                )
+                if job.runtime.engine == "ncnn":
+                    return self._load_ncnn(network, checkpoint)
+            from ppdet_eval.inference.paddle_engine import PaddleEngine
+
+            return PaddleEngine(tensors, job.model, self._cores)
+
+    def _load_ncnn(self, network: Network, checkpoint: Checkpoint) -> Engine:
+        from ppdet_eval.inference.ncnn_engine import NcnnEngine
+
+        if network.kernel_shapes in self._trusted:
+            return NcnnEngine(network)
+        with dygraph_probe(checkpoint) as check:
+            engine = NcnnEngine(network)
+            check(engine)
+        self._trusted.append(network.kernel_shapes)
+        return engine
+
+
+def _rows(heads: list[Tensor], picture: Picture, job: Job) -> Floats:
+    return multiclass_nms(*decode(heads, job.model, picture.size, job.nms.conf_threshold), job.nms)
+
+
+def _check_widths(widths: list[int], job: Job) -> None:
+    for width, mask in zip(widths, job.model.anchor_masks, strict=True):
+        per_anchor, left_over = divmod(width, len(mask))
+        if left_over or per_anchor <= 5:
+            raise InputError(
+                f"a head has {width} channels, which {len(mask)} anchors cannot share. "
+                "Check model.anchor_masks."
+            )
+        if per_anchor - 5 != job.class_count:
+            raise InputError(
+                f"it was trained for {count_of(per_anchor - 5, 'class')}, but classes names "
+                f"{job.class_count}. List the classes of its training, in their order."
+            )
+
+
+def _check_heads(heads: list[Tensor], job: Job, checkpoint: Checkpoint) -> None:
+    strides = [job.model.downsample_ratio >> level for level in range(len(job.model.anchor_masks))]
+    grids = [tuple(side // stride for side in job.reader.size) for stride in strides]
+    if [head.shape[2:] for head in heads] != grids:
+        raise InputError(
+            f"The model's heads are {[list(head.shape) for head in heads]}, but model.anchor_masks "
+            f"and model.downsample_ratio call for grids of {grids}, in that order."
+        )
+    with checkpoint.blamed():
+        _check_widths([head.shape[1] for head in heads], job)
+        require_finite(heads)
