@@ -1,0 +1,1 @@
+"""What the matches mean: how sure a figure is, which checkpoint wins, and what goes wrong."""

@@ -1,0 +1,101 @@
+"""What one checkpoint gets wrong at the score threshold where it would be used."""
+
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from ppdet_eval.analysis.error_types import WRONG_CLASS, ErrorType, Mistakes, find_mistakes
+from ppdet_eval.arrays import Bools, Ints
+from ppdet_eval.boxes import Detections, Truth
+from ppdet_eval.data.dataset import Dataset
+from ppdet_eval.metrics.matching import Matches
+from ppdet_eval.metrics.pairs import overlapping_pairs
+
+_UNLABELLED_BELOW = 0.25  # IoU; above TIDE's 0.1, since objects in a crowd overlap their neighbours
+_MOST_SUSPECTS = 100
+
+
+class Suspect(msgspec.Struct, frozen=True):
+    """A confident detection that the labels disagree with."""
+
+    image: str
+    predicted: str
+    score: float
+    box: list[float]
+    labelled: str | None  # None where there is no label
+
+
+class Diagnosis(msgspec.Struct, frozen=True):
+    threshold: float
+    errors: list[ErrorType]  # over all detections, whatever their score
+    confusion: list[tuple[str | None, str | None, int]]  # label, detection, count; None: background
+    label_errors: list[Suspect]
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """The three things that can happen, from a threshold up."""
+
+    hits: Detections
+    false_alarms: Detections
+    misses: Truth
+
+    def worst_images(self, most: int) -> Ints:
+        faults = np.bincount(np.concatenate([self.false_alarms.image, self.misses.image]))
+        return np.argsort(-faults, kind="stable")[: min(most, np.count_nonzero(faults))]
+
+
+def diagnose(matches: Matches, dataset: Dataset, threshold: float) -> tuple[Diagnosis, Outcomes]:
+    mistakes = find_mistakes(matches)
+    confident = matches.detections.score[mistakes.rows] >= threshold
+    is_hit, is_alarm = confident & (mistakes.kind < 0), confident & (mistakes.kind >= 0)
+    is_missed = matches.wanted()
+    is_missed[mistakes.target[is_hit]] = False
+    outcomes = Outcomes(
+        matches.detections[mistakes.rows[is_hit]],
+        matches.detections[mistakes.rows[is_alarm]],
+        matches.truth[is_missed],
+    )
+    names = [*dataset.classes, None]
+    confusion = [(names[a], names[b], count) for a, b, count in _confusion(outcomes, matches)]
+    suspects = _suspects(mistakes, is_alarm, dataset)
+    return Diagnosis(threshold, mistakes.breakdown(), confusion, suspects), outcomes
+
+
+def _confusion(outcomes: Outcomes, matches: Matches) -> list[list[int]]:
+    """Hits are the diagonal. A false alarm that lies on a miss of another class confuses the two."""
+    alarms, misses, protocol = outcomes.false_alarms, outcomes.misses, matches.protocol
+    pairs = overlapping_pairs(alarms, misses, protocol.iou_thresholds[0], protocol.pixel_offset)
+    pairs = pairs[alarms.label[pairs.detection] != misses.label[pairs.truth]]
+    _, nearest = pairs.best(len(alarms))
+    confused, by = np.unique(nearest, return_index=True)  # the best-scoring alarm takes the box
+    confused, by = confused[confused >= 0], by[confused >= 0]
+    background = matches.class_count
+    truly = np.full(len(alarms), background)
+    truly[by] = misses.label[confused]
+    unseen = np.delete(misses.label, confused)
+    labelled = np.concatenate([outcomes.hits.label, truly, unseen])
+    detected = np.concatenate([outcomes.hits.label, alarms.label, np.full(len(unseen), background)])
+    cells, counts = np.unique(labelled * (background + 1) + detected, return_counts=True)
+    return np.column_stack([*np.divmod(cells, background + 1), counts]).tolist()  # type: ignore[no-any-return]
+
+
+def _suspects(mistakes: Mistakes, is_alarm: Bools, dataset: Dataset) -> list[Suspect]:
+    truth, is_hit = mistakes.matches.truth, mistakes.kind < 0
+    # A second guess at an object that the model first named rightly says nothing against its label.
+    found_at = np.full(len(truth) + 1, len(is_hit))
+    found_at[mistakes.target[is_hit]] = np.flatnonzero(is_hit)
+    renames = (mistakes.kind == WRONG_CLASS) & (np.arange(len(is_hit)) < found_at[mistakes.target])
+    places = np.flatnonzero(is_alarm & (renames | (mistakes.overlap < _UNLABELLED_BELOW)))
+    found = mistakes.matches.detections[mistakes.rows[places[:_MOST_SUSPECTS]]]
+    return [
+        Suspect(
+            dataset.names[found.image[row]],
+            dataset.classes[found.label[row]],
+            float(found.score[row]),
+            found.box[row].tolist(),
+            dataset.classes[truth.label[mistakes.target[place]]] if renames[place] else None,
+        )
+        for row, place in enumerate(places[:_MOST_SUSPECTS])
+    ]

@@ -1,0 +1,1 @@
+"""Results for people: tables, plots, drawn images and the HTML page."""

@@ -1,0 +1,95 @@
+"""The tables as CSV, in fractions at full precision, safe to open in a spreadsheet."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator, Sequence
+
+import msgspec
+import numpy as np
+
+from ppdet_eval.analysis.results import Evaluation
+from ppdet_eval.data.dataset import Dataset
+from ppdet_eval.metrics.curves import Counts, curves_of
+from ppdet_eval.metrics.matching import Matches
+from ppdet_eval.report.tables import tallies
+
+Row = Sequence[object]
+_NO_INTERVAL = (None, None)
+
+
+def csv_files(evaluation: Evaluation) -> dict[str, bytes]:
+    tables: dict[str, Iterable[Row]] = {
+        "checkpoints": _checkpoints(evaluation),
+        "classes": _classes(evaluation),
+    }
+    if comparison := evaluation.comparison:
+        pair = comparison.first, comparison.second
+        tables["comparison"] = [
+            ("first", "second", "class", "change", "low", "high"),
+            *((*pair, c.name, c.change, *(c.interval or _NO_INTERVAL)) for c in comparison.classes),
+        ]
+    if diagnosis := evaluation.diagnosis:
+        tables["errors"] = [
+            ("error", "count", "gain"),
+            *map(msgspec.structs.astuple, diagnosis.errors),
+        ]
+        tables["confusion"] = [("label", "detection", "count"), *diagnosis.confusion]
+        tables["label_errors"] = [
+            ("image", "predicted", "score", "labelled", "xmin", "ymin", "xmax", "ymax"),
+            *((s.image, s.predicted, s.score, s.labelled, *s.box) for s in diagnosis.label_errors),
+        ]
+    return {f"{name}.csv": as_csv(rows) for name, rows in tables.items()}
+
+
+def ranked_detections(matches: Matches, dataset: Dataset) -> Iterator[Row]:
+    yield "class", "image", "score", "hit", "tp", "fp", "precision", "recall"
+    for name, curve in zip(dataset.classes, curves_of(matches)[1], strict=True):
+        images = (dataset.names[image] for image in matches.detections.image[curve.rows].tolist())
+        alarms = np.cumsum(~curve.is_hit)
+        recall = curve.recall if curve.truth_count else np.full(len(alarms), None)
+        columns = (
+            curve.score,
+            curve.is_hit.astype(int),
+            curve.found,
+            alarms,
+            curve.precision,
+            recall,
+        )
+        for row in zip(images, *(column.tolist() for column in columns), strict=True):
+            yield name, *row
+
+
+def as_csv(rows: Iterable[Row]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_as_text, row) for row in rows)
+    return text.getvalue().encode("utf-8-sig", "backslashreplace")  # the mark tells Excel
+
+
+def _as_text(cell: object) -> object:
+    """A spreadsheet would run a name such as `=1+1`, unless an apostrophe leads it."""
+    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_formula else cell
+
+
+def _checkpoints(evaluation: Evaluation) -> Iterator[Row]:
+    others = list(evaluation.best_result.protocols or {})
+    yield (
+        *("name", "protocol", "mAP", "low", "high"),
+        *("difference", "difference_low", "difference_high", "standing", "dropped_after", *others),
+    )
+    for each in evaluation.results:
+        yield (
+            *(each.name, evaluation.protocol, each.mAP, *(each.interval or _NO_INTERVAL)),
+            *(each.difference, *(each.difference_interval or _NO_INTERVAL)),
+            *(each.standing, each.dropped_after, *map((each.protocols or {}).get, others)),
+        )
+
+
+def _classes(evaluation: Evaluation) -> Iterator[Row]:
+    yield "name", "class", "ap", "truths", "roc_auc", "over", *Counts.__struct_fields__
+    for result in evaluation.results:
+        for name, ap, tally in tallies(result):
+            for over in ("all_detections", "at_threshold", "best_f1"):
+                if counts := getattr(tally, over):
+                    figures = ap, tally.truths, tally.roc_auc
+                    yield result.name, name, *figures, over, *msgspec.structs.astuple(counts)

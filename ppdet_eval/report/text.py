@@ -1,0 +1,73 @@
+"""Figures and users' names as text, the same in the terminal, the page and the plots."""
+
+import json
+
+from ppdet_eval.analysis.bootstrap import Interval
+from ppdet_eval.analysis.class_order import ClassOrder
+from ppdet_eval.analysis.results import Evaluation, Result
+from ppdet_eval.errors import count_of, some_of
+
+UNDEFINED = "n/a"
+
+
+def percent(fraction: float | None) -> str:
+    return UNDEFINED if fraction is None else f"{100 * fraction:.2f}"
+
+
+def points(change: float | None) -> str:
+    return UNDEFINED if change is None else f"{100 * change:+.2f}"
+
+
+def span(interval: Interval | None, signed: bool = False) -> str:
+    return " to ".join(map(points if signed else percent, interval)) if interval else UNDEFINED
+
+
+def standing(result: Result) -> str:
+    if result.standing == "dropped":
+        return f"dropped after {result.dropped_after:,} images"
+    return "tied with best" if result.standing == "tied" else result.standing or ""
+
+
+def headline(evaluation: Evaluation) -> str:
+    name = f"{printable(evaluation.best)}: " if len(evaluation.results) > 1 else ""
+    unit = "" if evaluation.mAP is None else "%"
+    return f"{name}Detection mAP({evaluation.iou}) = {percent(evaluation.mAP)}{unit}"
+
+
+def printable(text: str) -> str:
+    """Control characters, which a terminal would obey, as visible escapes."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def shortened(name: str, most: int = 28) -> str:
+    """Keeps both ends, since checkpoints' names differ at the last."""
+    name = printable(name)
+    return name if len(name) <= most else f"{name[: most // 2 - 1]}…{name[-most // 2 :]}"
+
+
+def class_order_warning(order: ClassOrder) -> str:
+    return (
+        f"The class list looks out of order. The mAP would be {percent(order.mAP)}% with "
+        f"classes: {json.dumps(order.classes, ensure_ascii=False)}"
+    )
+
+
+def verdict(results: list[Result], best: Result, image_count: int) -> str:
+    images = count_of(image_count, "image")
+    if best.mAP is None:
+        return "No class has an AP under this protocol, so there is no mAP."
+    if len(results) == 1:
+        within = f" (95% interval {span(best.interval)})" if best.interval else ""
+        return f"{best.name} scores {percent(best.mAP)}% on {images}{within}."
+    others = [result for result in results if result is not best]
+    tied, behind, dropped = (
+        [result.name for result in others if result.standing == standing]
+        for standing in ("tied", "behind", "dropped")
+    )
+    if len(behind) + len(dropped) == len(others):
+        return f"{best.name} is best, ahead of every other by more than chance on {images}."
+    if not tied:
+        return f"{best.name} scores highest. Without intervals, its lead may be chance."
+    rest = len(behind) + len(dropped)
+    trailing = f" The other {rest} are behind." if rest > 1 else " One other is behind." * rest
+    return f"{best.name} scores highest, but {images} cannot tell it from {some_of(tied, 6)}.{trailing}"
