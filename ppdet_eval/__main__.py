@@ -1,0 +1,3 @@
+from ppdet_eval.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Arguments, console output and exit status: the only place that prints or exits."""

@@ -1,0 +1,66 @@
+"""Each command: run its job, and show the outcome."""
+
+import argparse
+from contextlib import closing
+
+from ppdet_eval.cli import console
+from ppdet_eval.cli.arguments import overrides_of
+from ppdet_eval.cli.progress_bar import ProgressBar
+from ppdet_eval.config import Config, load_config
+from ppdet_eval.errors import ManyProblems
+
+
+def run_command(arguments: argparse.Namespace) -> None:
+    config = load_config(arguments.config, overrides_of(arguments))
+    commands = {
+        "test": _watch if arguments.watch else _test,
+        "score": _score,
+        "infer": _infer,
+        "check": _check,
+    }
+    with closing(ProgressBar()) as progress:
+        commands[arguments.command](config, progress, arguments.json)
+
+
+def _test(config: Config, progress: ProgressBar, as_json: bool) -> None:
+    from ppdet_eval.pipeline.testing import run_test
+
+    evaluation = run_test(config, progress)
+    progress.close()
+    console.show_evaluation(evaluation, as_json)
+    if evaluation.refused:
+        raise ManyProblems(list(dict.fromkeys(evaluation.refused.values())))
+
+
+def _watch(config: Config, progress: ProgressBar, as_json: bool) -> None:
+    from ppdet_eval.pipeline.testing import run_watch
+
+    with closing(run_watch(config, progress)) as evaluations:
+        for evaluation in evaluations:
+            progress.close()
+            console.show_evaluation(evaluation, as_json, indent=None)
+
+
+def _score(config: Config, progress: ProgressBar, as_json: bool) -> None:
+    from ppdet_eval.pipeline.scoring import run_score
+
+    evaluation = run_score(config, progress)
+    progress.close()
+    console.show_evaluation(evaluation, as_json)
+
+
+def _infer(config: Config, progress: ProgressBar, as_json: bool) -> None:
+    from ppdet_eval.pipeline.inferring import run_infer
+
+    inference = run_infer(config, progress)
+    progress.close()
+    console.show_inference(inference, as_json)
+
+
+def _check(config: Config, _: ProgressBar, as_json: bool) -> None:
+    from ppdet_eval.pipeline.checking import run_check
+
+    inventory = run_check(config)
+    console.show_inventory(inventory, as_json)
+    if inventory.problems:
+        raise ManyProblems(inventory.problems)

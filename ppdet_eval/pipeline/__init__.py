@@ -1,0 +1,1 @@
+"""The jobs, each as a short list of steps: `test`, `watch`, `score`, `infer` and `check`."""

@@ -1,0 +1,65 @@
+"""The commands as functions.
+
+Each takes a YAML file, keyword settings, or both. A section is a dict: `metric={"protocol": "coco"}`.
+Bad input raises `InputError`. Nothing is printed; pass a `Progress` to hear how it goes.
+"""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from ppdet_eval.config import load_config
+from ppdet_eval.files import AnyPath
+from ppdet_eval.progress import Progress
+
+if TYPE_CHECKING:  # each job imports only what it needs, when it is called
+    from ppdet_eval.analysis.inventory import Inventory
+    from ppdet_eval.analysis.results import Evaluation
+    from ppdet_eval.pipeline.inferring import Inference
+
+_SILENT = Progress()
+
+
+def test(
+    config: AnyPath | None = None, progress: Progress = _SILENT, **settings: Any
+) -> "Evaluation":
+    """Run each checkpoint of `weights` on the data set, score them, and compare them."""
+    from ppdet_eval.pipeline.testing import run_test
+
+    return run_test(load_config(config, settings), progress)
+
+
+test.__test__ = False  # type: ignore[attr-defined]  # or pytest would run it where it is imported
+
+
+def watch(
+    config: AnyPath | None = None, progress: Progress = _SILENT, **settings: Any
+) -> "Iterator[Evaluation]":
+    """`test`, without end: yields the results anew after each checkpoint that training writes."""
+    from ppdet_eval.pipeline.testing import run_watch
+
+    return run_watch(load_config(config, settings), progress)
+
+
+def score(
+    config: AnyPath | None = None, progress: Progress = _SILENT, **settings: Any
+) -> "Evaluation":
+    """Score and compare the saved `predictions`."""
+    from ppdet_eval.pipeline.scoring import run_score
+
+    return run_score(load_config(config, settings), progress)
+
+
+def infer(
+    config: AnyPath | None = None, progress: Progress = _SILENT, **settings: Any
+) -> "Inference":
+    """Run one checkpoint on `dataset.images`, and draw what it finds."""
+    from ppdet_eval.pipeline.inferring import run_infer
+
+    return run_infer(load_config(config, settings), progress)
+
+
+def check(config: AnyPath | None = None, **settings: Any) -> "Inventory":
+    """Say what the data set holds, and what is wrong with it."""
+    from ppdet_eval.pipeline.checking import run_check
+
+    return run_check(load_config(config, settings))
