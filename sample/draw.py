@@ -35,6 +35,7 @@ SPECIES = [
     Species("coleoptera", 58, 0.52, (25, 22, 22), (22, 20, 20)),
     Species("linnaeus", 86, 0.50, (75, 45, 30), (45, 30, 25)),
 ]
+NAMES = [species.name for species in SPECIES]
 
 
 def draw_dish(side: int, rng: np.random.Generator) -> Image:
@@ -110,7 +111,7 @@ def draw_scene(rng: np.random.Generator) -> tuple[Image, list[Label]]:
     return (cv2.GaussianBlur(image, (0, 0), 1) + grain).clip(0, 255).astype(np.uint8), labels
 
 
-def voc_xml(filename: str, side: int, labels: list[Label]) -> bytes:
+def voc_xml(filename: str, size: tuple[int, int], labels: list[Label], names: list[str]) -> bytes:
     def add(parent: ET.Element, tag: str, **children: object) -> ET.Element:
         element = ET.SubElement(parent, tag)
         for name, value in children.items():
@@ -120,9 +121,9 @@ def voc_xml(filename: str, side: int, labels: list[Label]) -> bytes:
     root = ET.Element("annotation")
     ET.SubElement(root, "filename").text = filename
     add(root, "source", database="Synthetic sample of ppdet_eval")
-    add(root, "size", width=side, height=side, depth=3)
+    add(root, "size", width=size[0], height=size[1], depth=3)
     for kind, xmin, ymin, xmax, ymax in labels:
-        beetle = add(root, "object", name=SPECIES[kind].name, difficult=0)
+        beetle = add(root, "object", name=names[kind], difficult=0)
         add(beetle, "bndbox", xmin=xmin, ymin=ymin, xmax=xmax, ymax=ymax)
     ET.indent(root)
     return bytes(ET.tostring(root)) + b"\n"
@@ -136,7 +137,8 @@ def write_dataset(folder: Path, count: int, seed: int = VALIDATION_SEED) -> None
     for number in range(1, count + 1):
         image, labels = draw_scene(rng)
         cv2.imwrite(str(images / f"{number}.jpeg"), image, [cv2.IMWRITE_JPEG_QUALITY, 88])
-        (xmls / f"{number}.xml").write_bytes(voc_xml(f"{number}.jpeg", len(image), labels))
+        xml = voc_xml(f"{number}.jpeg", (len(image), len(image)), labels, NAMES)
+        (xmls / f"{number}.xml").write_bytes(xml)
 
 
 if __name__ == "__main__":

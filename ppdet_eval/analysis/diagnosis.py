@@ -64,7 +64,7 @@ def diagnose(matches: Matches, dataset: Dataset, threshold: float) -> tuple[Diag
 
 
 def _confusion(outcomes: Outcomes, matches: Matches) -> list[list[int]]:
-    """Hits are the diagonal. A false alarm that lies on a miss of another class confuses the two."""
+    """Hits are the diagonal. A false alarm on a miss of another class confuses the two."""
     alarms, misses, protocol = outcomes.false_alarms, outcomes.misses, matches.protocol
     pairs = overlapping_pairs(alarms, misses, protocol.iou_thresholds[0], protocol.pixel_offset)
     pairs = pairs[alarms.label[pairs.detection] != misses.label[pairs.truth]]
@@ -78,7 +78,7 @@ def _confusion(outcomes: Outcomes, matches: Matches) -> list[list[int]]:
     labelled = np.concatenate([outcomes.hits.label, truly, unseen])
     detected = np.concatenate([outcomes.hits.label, alarms.label, np.full(len(unseen), background)])
     cells, counts = np.unique(labelled * (background + 1) + detected, return_counts=True)
-    return np.column_stack([*np.divmod(cells, background + 1), counts]).tolist()  # type: ignore[no-any-return]
+    return np.column_stack([*np.divmod(cells, background + 1), counts]).tolist()
 
 
 def _suspects(mistakes: Mistakes, is_alarm: Bools, dataset: Dataset) -> list[Suspect]:

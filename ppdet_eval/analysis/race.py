@@ -22,7 +22,7 @@ Heat = Callable[[list[str], Ints], Iterable[tuple[str, Matches]]]
 def race(names: list[str], truth: Truth, image_count: int, heat: Heat, seed: int) -> dict[str, int]:
     """The checkpoints that were dropped, each with the number of images that it had seen.
 
-    `heat(names, images)` matches those checkpoints on those images, and may leave out any that fail.
+    `heat(names, images)` matches those checkpoints on those images, leaving out any that fail.
     """
     order = np.random.default_rng(seed).permutation(image_count)
     truth = truth[~truth.difficult]

@@ -27,7 +27,7 @@ class Result(Scores):
     difference_interval: Interval | None = None
     dropped_after: int | None = None  # images
     protocols: dict[str, float | None] | None = None
-    notes: list[str] = []
+    notes: list[str] = msgspec.field(default_factory=list)
 
 
 class DatasetSummary(msgspec.Struct, frozen=True):

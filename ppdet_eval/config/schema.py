@@ -190,9 +190,9 @@ def impossible_values(config: Config) -> Iterator[str]:
     """What the types alone cannot rule out."""
     model, size = config.model, config.reader.size
     if any(side % model.downsample_ratio for side in size):
-        yield f"reader.size is {list(size)}, but both must be multiples of {model.downsample_ratio}."
+        yield f"reader.size is {list(size)}, but needs multiples of {model.downsample_ratio}."
     if not model.anchor_masks or max(map(max, model.anchor_masks)) >= len(model.anchors):
-        yield f"model.anchor_masks must pick from the {len(model.anchors)} anchors, counting from 0."
+        yield f"model.anchor_masks must pick from the {len(model.anchors)} anchors, from 0 up."
     elif model.downsample_ratio % 2 ** (len(model.anchor_masks) - 1):
         yield "model.downsample_ratio must halve once for each further list in model.anchor_masks."
     if not model.factory and (model.downsample_ratio, len(model.anchor_masks)) != (32, 3):

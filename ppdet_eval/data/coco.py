@@ -1,6 +1,7 @@
 """COCO JSON labels."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 import msgspec
 import numpy as np
@@ -58,13 +59,14 @@ def read_coco(path: str, problems: Problems) -> Labels:
     classes = [str(category.name).strip() for category in categories]
     image_index = {image.id: index for index, image in enumerate(images)}
     class_index = {category.id: index for index, category in enumerate(categories)}
-    for kind, values in [
-        ("image name", names),
-        ("image id", [image.id for image in images]),
-        ("category name", classes),
-        ("category id", [category.id for category in categories]),
-    ]:
-        for value, count in Counter[object](values).items():
+    identities: dict[str, Sequence[object]] = {
+        "image name": names,
+        "image id": [image.id for image in images],
+        "category name": classes,
+        "category id": [category.id for category in categories],
+    }
+    for kind, values in identities.items():
+        for value, count in Counter(values).items():
             if count > 1:
                 problems.add(f"{path}: the {kind} {value!r} occurs {count} times. Keep one.")
 

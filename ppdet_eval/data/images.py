@@ -87,7 +87,7 @@ def _describe(path: str, image: Image.Image) -> Picture:
     if image.format == "TIFF":  # its decoders apply the orientation themselves
         return picture
     # The base class reads the header alone; the PNG class would decode every pixel.
-    orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+    orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, UPRIGHT)
     return picture.turned(int(orientation)) if orientation in range(2, 9) else picture
 
 

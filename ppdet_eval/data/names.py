@@ -86,7 +86,8 @@ def _gather(
 ) -> list[Path]:
     if not places:
         raise InputError(f"{key} is not set. Add -o {key}=PATH: a file, a folder or a glob.")
-    problems, paths = Problems(), {}
+    problems = Problems()
+    paths: dict[str, Path] = {}
     for place in places:
         spellings = [Path(place + suffix) for suffix in ("", *optional_suffixes)]
         found = [path for path in spellings if os.path.isfile(path)][:1] or search(place)

@@ -1,7 +1,7 @@
 """Saved predictions in any format, brought onto a data set's images and classes."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -59,7 +59,7 @@ class Predictions:
                 f"({some_of(silent)}). Every box there is a miss."
             )
         if outside := named & dataset.roster.outside:
-            yield f"Left out: predictions for {count_of(len(outside), 'image')} outside dataset.list."
+            yield f"Left out, as not in dataset.list: {count_of(len(outside), 'predicted image')}."
         if np.count_nonzero(boxes[:, 2] < boxes[:, 0]) > len(boxes) / 10:
             yield "Many boxes have xmax below xmin. Are their columns x, y, width, height?"
 
@@ -128,7 +128,7 @@ def _read_infer_json(data: bytes, path: str, class_count: int) -> tuple[list[str
             continue
         if name in tables:
             problems.add(f"{path}: the image {name!r} is listed twice. Keep one entry.")
-        tables[name] = np.fromiter(chain.from_iterable(rows), float, 6 * len(rows)).reshape(-1, 6)
+        tables[name] = _as_array(rows, 6)
     problems.raise_if_any()
     names = list(tables)
     image = np.repeat(np.arange(len(names)), [len(table) for table in tables.values()])
@@ -151,7 +151,7 @@ def _read_coco_results(data: bytes, path: str, dataset: Dataset) -> tuple[list[s
         part[:, 0] = [image_ids.setdefault(r.image_id, len(image_ids)) for r in results]
         part[:, 1] = [category_ids.setdefault(r.category_id, len(category_ids)) for r in results]
         part[:, 2] = [result.score for result in results]
-        part[:, 3:].flat = np.fromiter(chain.from_iterable([r.bbox for r in results]), float)
+        part[:, 3:] = _as_array([result.bbox for result in results], 4)
         parts.append(part)
     del entries
     table = np.concatenate(parts)
@@ -189,6 +189,10 @@ def _coco_labels(category_ids: list[int], dataset: Dataset, path: str) -> list[i
             f"ids are {some_of(map(str, sorted(known)), 5)}. Are they shifted by one?"
         )
     return [index.get(names[each], -1) for each in category_ids]
+
+
+def _as_array(rows: Sequence[Sequence[float]], columns: int) -> Floats:
+    return np.fromiter(chain.from_iterable(rows), float, columns * len(rows)).reshape(-1, columns)
 
 
 def _check_finite(table: Floats, image: Ints, names: list[str], path: str) -> None:

@@ -114,8 +114,8 @@ def _locate(
         elif place and os.path.isdir(place):
             if not (xmls := by_stem(list_folder(place, (".xml",)), problems)):
                 absent.add(
-                    f"dataset.annotations: {place} holds no .xml files. Are they in a folder inside "
-                    "it? For COCO labels, name the JSON file itself."
+                    f"dataset.annotations: {place} holds no .xml files. Are they in a folder "
+                    "inside it? For COCO labels, name the JSON file itself."
                 )
         elif place and place.lower().endswith(".xml"):
             xmls = by_stem([place], problems)

@@ -101,7 +101,7 @@ class Runner(Protocol):
 
 
 def local_runtime(engine: str, has_factory: bool) -> Runtime:
-    versions = {}
+    versions: dict[str, str] = {}
     for library in (*_LIBRARIES, *_OPENCV_BUILDS):
         for distribution in metadata.distributions(name=library):
             versions.setdefault(library, distribution.version)

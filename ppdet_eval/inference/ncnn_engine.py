@@ -8,7 +8,7 @@ import numpy as np
 
 from ppdet_eval.errors import EvalError
 from ppdet_eval.model.network import Network, Tensor
-from ppdet_eval.model.wiring import IMAGE, LEAKY_SLOPE, Add, Conv, UpsampleConcat, convolutions
+from ppdet_eval.model.wiring import IMAGE, LEAKY_SLOPE, Add, Conv, UpsampleConcat
 
 _MAGIC = 7767517
 _FLOAT32_TAG = bytes(4)
@@ -33,9 +33,9 @@ class NcnnEngine:
         for option in _SWITCHED_OFF:
             setattr(self._net.opt, option, False)
         self._weights = b"".join(  # ncnn points into these bytes
-            part
-            for conv in convolutions(network.steps)
-            for part in (_FLOAT32_TAG, *(tensor.data for tensor in network.folded(conv)))
+            memoryview(part)  # type: ignore[arg-type]
+            for conv in network.convolutions
+            for part in (_FLOAT32_TAG, *network.folded(conv))
         )
         self._net.load_param_mem(_graph_text(network))
         self._net.load_model_mem(self._weights)

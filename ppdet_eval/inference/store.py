@@ -22,7 +22,8 @@ class Store:
 
     def load(self, checkpoint_digest: str) -> dict[str, Floats]:
         """Rows [N, 6] by picture key."""
-        shelf, found = self._shelf(checkpoint_digest), {}
+        shelf = self._shelf(checkpoint_digest)
+        found: dict[str, bytes] = {}
         for path in sorted(shelf.glob(f"*{_SUFFIX}")):
             with suppress(OSError):
                 data = path.read_bytes()

@@ -50,7 +50,7 @@ class Workers:
             self._idle.put(process)
         if error:
             raise error
-        return result  # type: ignore[no-any-return]
+        return result
 
     def close(self) -> None:
         for process in self._processes:

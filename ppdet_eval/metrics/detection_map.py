@@ -108,7 +108,7 @@ class DetectionMAP:
     def update_from_columns(
         self, detections: Detections, truth: Truth, image_sizes: Floats
     ) -> None:
-        """Add many images at once. `image` indexes `image_sizes` [images, 2], where 0 is unknown."""
+        """Add many images at once. `image` indexes `image_sizes` [images, 2]; 0 is unknown."""
         self._gather_waiting()
         if not self._scored.all():
             detections, truth = (

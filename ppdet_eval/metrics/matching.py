@@ -54,7 +54,7 @@ class Matches:
         return ~self.truth.difficult & is_of_size(self.truth.object_area, size)
 
     def fits(self, size: int) -> Bools:
-        """The rows of `detections` that are false alarms for this size range if they take no box."""
+        """The rows of `detections` that are false alarms in this size range unless matched."""
         fits = is_of_size(self.detections.area, size)
         if self.protocol.takes_free_box:  # pycocotools' ranges all start at an area of 0
             fits &= self.detections.area >= 0

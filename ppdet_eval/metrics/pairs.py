@@ -54,12 +54,12 @@ def overlapping_pairs(
     groups, counts = np.append(groups, np.iinfo(np.int64).max), np.append(counts, 0)
     truth_area, truth_edges = area_of(truth), np.ascontiguousarray(truth.box.T)
 
-    found = [(np.empty(0, int), np.empty(0, int), np.empty(0))]
+    found: list[tuple[Ints, Ints, Floats]] = [(np.empty(0, int), np.empty(0, int), np.empty(0))]
     for start in range(0, len(detections), _DETECTIONS_AT_ONCE):
         chunk = detections[start : start + _DETECTIONS_AT_ONCE]
         group = group_of(chunk)
         slot = np.searchsorted(groups, group)
-        rows = np.flatnonzero(groups[slot] == group)
+        rows: Ints = np.flatnonzero(groups[slot] == group)
         if not len(rows):
             continue
         slot = slot[rows]

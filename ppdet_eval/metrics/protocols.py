@@ -46,7 +46,7 @@ class Protocol:
             box = np.concatenate([low, high], axis=1)
             truth = replace(truth, box=box, area=box_area(box))
         if self.drops_empty_truth:
-            truth = truth[(truth.box[:, 2:] > truth.box[:, :2]).all(axis=1)]
+            truth = truth[(truth.box[:, 2] > truth.box[:, 0]) & (truth.box[:, 3] > truth.box[:, 1])]
         return truth
 
 

@@ -114,7 +114,8 @@ class _Array:
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         _, shape, dtype, is_fortran, data = state
         data = data.encode("latin1") if isinstance(data, str) else data  # from Python 2
-        self.array = np.frombuffer(data, dtype.dtype).reshape(shape, order="CF"[is_fortran])
+        values = np.frombuffer(data, dtype.dtype)
+        self.array = values.reshape(shape[::-1]).T if is_fortran else values.reshape(shape)
 
 
 class _Unpickler(pickle.Unpickler):

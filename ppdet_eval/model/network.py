@@ -35,17 +35,21 @@ class Network:
     naming: str
 
     @property
+    def convolutions(self) -> list[Conv]:
+        return convolutions(self.steps)
+
+    @property
     def kernel_shapes(self) -> dict[str, Shape]:
         """[out, in, k, k] of each convolution: all that sets two architectures apart."""
-        return {conv.name: self.tensors[conv.keys()[0]].shape for conv in convolutions(self.steps)}
+        return {conv.name: self.tensors[conv.tensor_keys()[0]].shape for conv in self.convolutions}
 
     @property
     def outputs(self) -> list[Conv]:
-        return [conv for conv in convolutions(self.steps) if conv.is_output]
+        return [conv for conv in self.convolutions if conv.is_output]
 
     def folded(self, conv: Conv) -> tuple[Tensor, Tensor]:
         """The kernel and bias that do the work of `conv` and its batch norm."""
-        kernel, *rest = (self.tensors[key] for key in conv.keys())
+        kernel, *rest = (self.tensors[key] for key in conv.tensor_keys())
         if conv.is_output:
             return kernel, rest[0]
         scale, offset, mean, variance = (tensor.astype(np.float64) for tensor in rest)
@@ -58,7 +62,8 @@ def recognise(tensors: Mapping[str, Tensor]) -> Network:
     """Read the naming, block counts and widths. Every tensor must be there, and no other."""
     standard = convolutions(wire())
     known = {
-        naming: sum(conv.keys(naming)[0] in tensors for conv in standard) for naming in NAMINGS
+        naming: sum(conv.tensor_keys(naming)[0] in tensors for conv in standard)
+        for naming in NAMINGS
     }
     naming = max(NAMINGS, key=known.__getitem__)
     if not known[naming]:
@@ -70,7 +75,7 @@ def recognise(tensors: Mapping[str, Tensor]) -> Network:
     theirs = {
         ours: key
         for conv in convolutions(steps)
-        for ours, key in zip(conv.keys(), conv.keys(naming), strict=True)
+        for ours, key in zip(conv.tensor_keys(), conv.tensor_keys(naming), strict=True)
     }
     require_same_keys(list(theirs.values()), list(tensors))
     _check_shapes(steps, tensors, naming)
@@ -91,7 +96,7 @@ def require_same_keys(wanted: list[str], found: list[str]) -> None:
 def _depth(tensors: Mapping[str, Tensor], naming: str, stage: int) -> int:
     def has_block(block: int) -> bool:
         units = (Conv(residual_names(stage, block, unit), "", 1, 1) for unit in (0, 1))
-        return any(key in tensors for unit in units for key in unit.keys(naming))
+        return any(key in tensors for unit in units for key in unit.tensor_keys(naming))
 
     return max(1, sum(1 for _ in itertools.takewhile(has_block, itertools.count())))
 
@@ -102,7 +107,7 @@ def _check_shapes(steps: list[Step], tensors: Mapping[str, Tensor], naming: str)
         inputs = [widths[source] for source in step.sources]
         match step:
             case Conv():
-                kernel, *vectors = step.keys(naming)
+                kernel, *vectors = step.tensor_keys(naming)
                 width = max((*tensors[kernel].shape[:1], 1))
                 require_shape(kernel, tensors[kernel], (width, inputs[0], step.kernel, step.kernel))
                 for key in vectors:

@@ -56,7 +56,7 @@ class Conv:
     def is_output(self) -> bool:
         return self.full_width == 0
 
-    def keys(self, naming: str = "paddledetection_2") -> list[str]:
+    def tensor_keys(self, naming: str = "paddledetection_2") -> list[str]:
         """Kernel and bias; or kernel, then batch norm's scale, offset, mean and variance."""
         is_static = naming == "static_1"
         suffixes: tuple[str, ...]

@@ -1,6 +1,7 @@
 """YOLOv3-DarkNet53 as a Paddle dygraph layer: the reference for every other engine."""
 
 from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 from ppdet_eval.model.framework import nn, paddle
 from ppdet_eval.model.network import Shape
@@ -15,7 +16,7 @@ from ppdet_eval.model.wiring import (
     convolutions,
 )
 
-Initializer = nn.initializer.Initializer
+Initializer: TypeAlias = nn.initializer.Initializer
 
 
 class ConvUnit(nn.Layer):
@@ -32,7 +33,7 @@ class ConvUnit(nn.Layer):
 
 
 class YOLOv3(nn.Layer):
-    """Maps images [N, 3, H, W] to three heads [N, anchors * (5 + classes), H/s, W/s], s = 32, 16, 8.
+    """Maps images [N, 3, H, W] to heads [N, anchors * (5 + classes), H/s, W/s], s = 32, 16, 8.
 
     Its `state_dict` has PaddleDetection's key names.
     """

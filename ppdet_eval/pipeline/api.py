@@ -1,6 +1,6 @@
 """The commands as functions.
 
-Each takes a YAML file, keyword settings, or both. A section is a dict: `metric={"protocol": "coco"}`.
+Each takes a YAML file, keywords, or both. A section is a dict: `metric={"protocol": "coco"}`.
 Bad input raises `InputError`. Nothing is printed; pass a `Progress` to hear how it goes.
 """
 

@@ -82,7 +82,7 @@ def _refuse_drawing_among_inputs(folder: Path, pictures: dict[str, Picture]) -> 
     sources = {os.path.dirname(picture.path) for picture in pictures.values()}
     if os.path.realpath(folder) in map(os.path.realpath, sources):
         raise InputError(
-            f"The pictures would be drawn into {folder}, among the input. Choose another output_dir."
+            f"The pictures would be drawn among the input, in {folder}. Choose another output_dir."
         )
 
 

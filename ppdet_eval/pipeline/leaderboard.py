@@ -185,9 +185,10 @@ class Leaderboard:
         pair = [by_name[name] for name in self.config.compare or [*by_name][:2] if name in by_name]
         if len(pair) < 2:
             return None
-        first, second = (self._scored[result.sha256].samples for result in pair)
-        samples = None if first is None or second is None else first - second
-        return Comparison(pair[0].name, pair[1].name, class_changes(*pair, samples))  # type: ignore[call-arg]
+        first, second = pair
+        ours, theirs = (self._scored[result.sha256].samples for result in pair)
+        samples = None if ours is None or theirs is None else ours - theirs
+        return Comparison(first.name, second.name, class_changes(first, second, samples))
 
 
 def check_compared_names(config: Config, names: Iterable[str]) -> None:

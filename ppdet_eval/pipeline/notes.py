@@ -66,10 +66,8 @@ def notes_on_matches(
     ]:
         effect = "left out of the mean" if protocol.skips_undetected else "AP 0"
         yield f"Never detected, so {effect}: {some_of(silent, 5)}."
-    if protocol.skips_undetected and (
-        lost := len(protocol.load(dataset.truth, dataset.sizes)) - len(matches.truth)
-    ):
-        yield f"The tutorial protocol leaves out {count_of(lost, 'box')} in images without detections."
+    if lost := len(protocol.load(dataset.truth, dataset.sizes)) - len(matches.truth):
+        yield f"Left out with their images, which have no detections: {count_of(lost, 'box')}."
     if cut := int(dataset.scored[detections.label].sum()) - len(matches.detections):
         yield (
             f"The {protocol.name} protocol takes {protocol.most_per_class} detections of a class "

@@ -118,6 +118,18 @@ def _f1(curve: Curve) -> Iterable[Floats]:
     return curve.score[curve.cuts], 100 * curve.f1_at_cuts
 
 
+def _thinned(x: Floats, y: Floats) -> tuple[Floats, Floats]:
+    """Points evenly spaced along the curve, however unevenly the detections are."""
+    if len(x) <= _MOST_POINTS:
+        return x, y
+    steps = [
+        np.abs(np.diff(values, prepend=values[0])) / (np.ptp(values) or 1) for values in (x, y)
+    ]
+    travelled = np.cumsum(steps[0] + steps[1])
+    kept = np.searchsorted(travelled, np.linspace(0, travelled[-1], _MOST_POINTS))
+    return x[kept], y[kept]
+
+
 def _curves(
     best: Result,
     overall: Curve,
@@ -129,16 +141,8 @@ def _curves(
     axes, lines, labels = _axes(5.4, 4.7), [], []
 
     def draw(curve: Curve, label: str | None, **style: Any) -> None:
-        x, y = points(curve)
-        travelled = np.cumsum(
-            sum(np.abs(np.diff(v, prepend=v[:1])) / (np.ptp(v) or 1) for v in (x, y) if len(v))
-        )
-        kept = (
-            np.unique(np.searchsorted(travelled, np.linspace(0, travelled[-1], _MOST_POINTS)))
-            if len(x)
-            else []
-        )
-        (line,) = axes.plot(x[kept], y[kept], marker="." if len(kept) == 1 else None, **style)
+        x, y = _thinned(*points(curve))
+        (line,) = axes.plot(x, y, marker="." if len(x) == 1 else None, **style)
         if label:
             lines.append(line)
             labels.append(label)

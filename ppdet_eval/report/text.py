@@ -70,4 +70,5 @@ def verdict(results: list[Result], best: Result, image_count: int) -> str:
         return f"{best.name} scores highest. Without intervals, its lead may be chance."
     rest = len(behind) + len(dropped)
     trailing = f" The other {rest} are behind." if rest > 1 else " One other is behind." * rest
-    return f"{best.name} scores highest, but {images} cannot tell it from {some_of(tied, 6)}.{trailing}"
+    peers = some_of(tied, 6)
+    return f"{best.name} scores highest, but {images} cannot tell it from {peers}.{trailing}"

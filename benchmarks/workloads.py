@@ -1,0 +1,62 @@
+"""Files to run the commands on."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.simulation import SIDE, World
+from ppdet_eval.arrays import run_slices
+from ppdet_eval.boxes import Detections
+from ppdet_eval.data.export import infer_json
+from ppdet_eval.model.checkpoint import parse_checkpoint
+from ppdet_eval.model.network import Tensor, recognise
+from sample.draw import voc_xml
+
+ROOT = Path(__file__).resolve().parent.parent
+SAMPLE_CHECKPOINT = ROOT / "sample/checkpoints/epoch_25.pdparams"
+
+
+def write_scoring_files(folder: Path, world: World, sets: dict[str, Detections]) -> list[str]:
+    """Labels and predictions. Returns the settings that point at them."""
+    names = [f"{number:06}" for number in range(len(world.sizes))]
+    classes = [f"class{label}" for label in range(world.class_count)]
+    for part in ("xmls", "predictions"):
+        (folder / part).mkdir(parents=True, exist_ok=True)
+    labels = np.column_stack([world.truth.label, world.truth.box]).astype(int)
+    parts = run_slices(np.bincount(world.truth.image, minlength=len(names)))
+    for name, rows in zip(names, parts, strict=True):
+        xml = voc_xml(f"{name}.jpg", (SIDE, SIDE), labels[rows].tolist(), classes)
+        (folder / "xmls" / f"{name}.xml").write_bytes(xml)
+    for name, detections in sets.items():
+        (folder / "predictions" / f"{name}.json").write_bytes(infer_json(names, detections))
+    (folder / "classes.txt").write_text("\n".join(classes))
+    places = {"dataset.annotations": "xmls", "predictions": "predictions", "classes": "classes.txt"}
+    return [f"{key}={folder / place}" for key, place in places.items()]
+
+
+def sample_tensors() -> dict[str, Tensor]:
+    return parse_checkpoint(SAMPLE_CHECKPOINT.read_bytes())
+
+
+def widened(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """A full-size network that computes what a narrow one does.
+
+    Each channel is there several times, and whatever reads it takes an equal share of each copy.
+    """
+    network, wide = recognise(tensors), {}
+    for position, conv in enumerate(network.convolutions):
+        kernel, *vectors = (network.tensors[key] for key in conv.tensor_keys())
+        if position == 0:
+            copies = conv.full_width // len(kernel)
+        else:
+            kernel = np.repeat(kernel / np.float32(copies), copies, axis=1)
+        parts = [part.repeat(1 if conv.is_output else copies, 0) for part in (kernel, *vectors)]
+        wide.update(zip(conv.tensor_keys(), parts, strict=True))
+    return wide
+
+
+def save_checkpoint(tensors: dict[str, Tensor], path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(pickle.dumps(tensors, protocol=4))
+    return path
