@@ -44,7 +44,8 @@ def widened(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
 
     Each channel is there several times, and whatever reads it takes an equal share of each copy.
     """
-    network, wide = recognise(tensors), {}
+    network = recognise(tensors)
+    wide: dict[str, Tensor] = {}
     for position, conv in enumerate(network.convolutions):
         kernel, *vectors = (network.tensors[key] for key in conv.tensor_keys())
         if position == 0:

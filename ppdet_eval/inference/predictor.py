@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from itertools import islice
-from typing import TYPE_CHECKING
 
 from ppdet_eval.arrays import Floats, Pixels
 from ppdet_eval.config.schema import Config
@@ -17,9 +16,6 @@ from ppdet_eval.inference.suppression import multiclass_nms
 from ppdet_eval.inference.workers import in_order
 from ppdet_eval.model.checkpoint import parse_checkpoint
 from ppdet_eval.model.network import Network, Shape, Tensor, recognise
-
-if TYPE_CHECKING:
-    pass
 
 Batch = list[tuple[Picture, Pixels]]
 
