@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ppdet_eval import DetectionMAP
-from ppdet_eval.arrays import Floats, stable_order
+from ppdet_eval.arrays import Floats, Ints, stable_order
 from ppdet_eval.boxes import Detections, Truth
 
 SIDE = 1200
@@ -55,6 +55,10 @@ class World:
         box = np.hstack([box[:, :2], np.maximum(box[:, 2:], box[:, :2] + 1)])
         rows = np.column_stack([label, 1 / (1 + np.exp(-logit)), box]).astype(np.float32)
         return Detections.from_rows(image, rows)[stable_order(image)]
+
+    def on_images(self, images: Ints) -> "World":
+        difficulty = self.difficulty[np.isin(self.truth.image, images)]
+        return World(self.truth.on_images(images), self.sizes[images], self.class_count, difficulty)
 
     def measure(self, detections: Detections, protocol: str = "integral") -> DetectionMAP:
         metric = DetectionMAP(self.class_count, protocol=protocol)

@@ -131,7 +131,7 @@ def _fit_to_pictures(
         picture = pictures.get(labels.names[index])
         if picture is None or size in ((0, 0), picture.size):
             continue
-        as_stored = picture.turned(1)
+        as_stored = picture.turned(picture.stored_orientation)
         if size == as_stored.size:  # labelImg ignored EXIF rotation until 2020
             pictures[labels.names[index]] = as_stored
         elif on_mismatch == "rescale":

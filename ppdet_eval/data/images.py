@@ -27,6 +27,7 @@ class Picture(NamedTuple):
     height: int
     orientation: int = UPRIGHT
     digest: str = ""  # of the file's bytes, once they have been read
+    stored_orientation: int = UPRIGHT  # the one that shows the pixels as the file holds them
 
     @property
     def size(self) -> tuple[int, int]:
@@ -84,11 +85,13 @@ def _describe(path: str, image: Image.Image) -> Picture:
     if image.width * image.height > limits.IMAGE_PIXELS:
         raise Image.DecompressionBombError
     picture = Picture(path, *image.size)
-    if image.format == "TIFF":  # its decoders apply the orientation themselves
-        return picture
     # The base class reads the header alone; the PNG class would decode every pixel.
     orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, UPRIGHT)
-    return picture.turned(int(orientation)) if orientation in range(2, 9) else picture
+    if orientation not in range(2, 9):
+        return picture
+    if image.format == "TIFF":  # its decoders turn it, so the stored frame is a turn back
+        return picture._replace(stored_orientation={6: 8, 8: 6}.get(orientation, int(orientation)))
+    return picture.turned(int(orientation))
 
 
 @contextmanager

@@ -74,7 +74,11 @@ def read_predictions(paths: list[Path], dataset: Dataset) -> Predictions:
         names, detections, digest = _read_json(str(path), dataset)
     roster = dataset.roster
     known = dataset.index_of.keys() | roster.outside | roster.skipped
-    names = [image_name(name, known) for name in names]
+    spellings: dict[str, str] = {}
+    for written in names:
+        if (first := spellings.setdefault(image_name(written, known), written)) != written:
+            raise InputError(f"{path}: {first!r} and {written!r} name one image. Keep one.")
+    names = list(spellings)
     refuse_lookalikes(set(names) - known, known, str(path))
     if names and not any(name in dataset.index_of for name in names):
         raise InputError(

@@ -18,7 +18,7 @@ from ppdet_eval.report.plots import draw_plots
 from ppdet_eval.report.scenes import suspect_scene, worst_scenes
 
 _WORST_IMAGES = 6
-_SUSPECTS = 12
+_SUSPECTS = 15
 
 
 def report_files(

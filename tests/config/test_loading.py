@@ -1,0 +1,102 @@
+import pytest
+
+from ppdet_eval.cli.arguments import overrides_of, parse_arguments
+from ppdet_eval.config import load_config
+from tests.support import ROOT, refusal, write
+
+INSECTS = ROOT / "configs/yolov3_insects.yml"
+
+
+def from_text(text, encoding="utf-8"):
+    return load_config(write("my.yml", text, encoding))
+
+
+def from_flags(*flags):
+    return load_config(None, overrides_of(parse_arguments(["test", *flags])))
+
+
+def test_bases_merge_key_by_key_and_are_found_beside_their_heir():
+    write("configs/base.yml", "nms: {keep_top_k: 5, nms_top_k: 6}\nengine: paddle")
+    write("configs/mine.yml", "_BASE_: [base.yml]\nnms: {keep_top_k: 7}")
+    config = load_config("configs/mine.yml", {"engine": "ncnn"})
+    assert (config.nms.keep_top_k, config.nms.nms_top_k, config.engine) == (7, 6, "ncnn")
+
+
+def test_overrides_add_up():
+    config = from_flags("-o", "nms.keep_top_k=5", "nms.nms_top_k=6", "-o", "reader.size=[32, 64]")
+    assert (config.nms.keep_top_k, config.nms.nms_top_k, config.reader.size) == (5, 6, (32, 64))
+
+
+def test_an_exponent_needs_no_point():
+    assert from_text("nms: {score_threshold: 1e-3}").nms.score_threshold == 0.001
+    assert from_flags("-o", "nms.score_threshold=1e-3").nms.score_threshold == 0.001
+
+
+def test_names_stay_as_typed():
+    assert from_text("classes: [no, 1, 007, 1.10, a b]").classes == [
+        "no",
+        "1",
+        "007",
+        "1.10",
+        "a b",
+    ]
+
+
+@pytest.mark.parametrize("path", ["*.pdparams", "run #2/a", r"C:\runs\new", "007", "a: b"])
+def test_paths_on_the_command_line_stay_as_typed(path):
+    assert from_flags("-o", f"weights={path}").weights == path
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "gbk"])
+def test_any_encoding(encoding):
+    assert from_text("classes:\r\n- 小蠹\r\n- 天牛\r\n", encoding).classes == ["小蠹", "天牛"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("nms: {keep_topk: 5}", "Did you mean 'nms.keep_top_k'?"),
+        ("batch_size: 4", "Did you mean 'reader.batch_size'?"),
+        ("reader: {size: [600, 600]}", "needs multiples of 32"),
+        ("metric: {iou_threshold: 50}", "metric.iou_threshold cannot be 50"),
+        ("metric: {protocol: voc}", "integral, 11point, voc07"),
+        ("nms: {keep_top_k: 0}", "Use -1 for no limit"),
+        ("model: {anchor_masks: [[9], [1], [2]]}", "must pick from the 9 anchors"),
+        ("engine: ncnn\nmodel: {factory: 'a:b'}", "needs the Paddle engine"),
+        ("engine: ncnn\nengine: paddle", "line 2 sets engine a second time"),
+        ("engine:ncnn", "with the space"),
+        ("nms:\n\tkeep_top_k: 1", "line 2: this is not valid YAML"),
+        ("engine: !!python/object/apply:os.getcwd []", "not valid YAML"),
+        ("_BASE_: my.yml", "inherits from itself"),
+        ("_BASE_: gone.yml", "gone.yml: cannot read it"),
+    ],
+)
+def test_mistakes_are_named(text, message):
+    assert message in refusal(from_text, text)
+
+
+def test_all_mistakes_come_together():
+    assert refusal(from_text, "wieghts: a\nengine: gpu").startswith("2 problems")
+
+
+def test_the_sample_runs_in_a_fresh_clone():
+    config = load_config(INSECTS, {"engine": "paddle"})
+    assert (config.weights, config.engine) == ("sample/checkpoints", "paddle")
+    assert "synthetic" in config.note
+
+
+@pytest.mark.parametrize(
+    "path", ["output/darknet53-yolov3_1", "dataset/val/images/a", "dataset/val/annotations/xmls/a"]
+)
+def test_any_file_of_the_user_rules_out_the_sample(path):
+    write(path, "")
+    assert load_config(INSECTS).dataset.images == "dataset/val/images"
+
+
+@pytest.mark.parametrize("key", ["weights", "dataset.images", "dataset.annotations"])
+def test_an_override_rules_out_the_sample(key):
+    assert load_config(INSECTS, {key: "mine"}).note is None
+
+
+def test_an_heir_never_falls_back():
+    assert from_text(f"_BASE_: {INSECTS}\nweights: misspelt").weights == "misspelt"

@@ -1,0 +1,194 @@
+"""Labels, class lists and image lists, as people save them."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import ppdet_eval
+from tests.support import (
+    PETS_MAP,
+    SAVED,
+    SCORE,
+    edit,
+    execute,
+    refusal,
+    score,
+    tool,
+    write,
+    write_json,
+    xml,
+)
+
+pytestmark = pytest.mark.usefixtures("pets")
+FIRST = Path("xmls/a.1.xml")
+PART = (
+    "<part><name>head</name><bndbox>"
+    "<xmin>1</xmin><ymin>1</ymin><xmax>3</xmax><ymax>3</ymax></bndbox></part>"
+)
+
+
+def rename_the_dog(name, encoding, declaration=""):
+    text = declaration + FIRST.read_text().replace("dog", name).replace("\n", "\r\n")
+    write(FIRST, text, encoding)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "declared"),
+    [
+        *[("utf-8", None), ("utf-8-sig", None), ("utf-16", None), ("gbk", None)],
+        *[("utf-8", "utf8"), ("utf-16", "UTF-16"), ("gbk", "GBK"), ("gbk", "utf-8")],
+    ],
+)
+def test_any_encoding(encoding, declared):
+    declaration = f'<?xml version="1.0" encoding="{declared}"?>' if declared else ""
+    rename_the_dog("小蠹", encoding, declaration)
+    write("classes.txt", "cat\r\n小蠹\r\n", encoding)
+    write("list.txt", "a.1\r\na.2\r\n", encoding)
+    write("saved.json", Path("saved.json").read_text(), encoding)
+    assert score({"classes": "classes.txt", "dataset.list": "list.txt"}).mAP == PETS_MAP
+
+
+def test_any_locale():
+    rename_the_dog("小蠹", "utf-8")
+    write("classes.txt", "cat\n小蠹")
+    plain = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    outcome = execute(tool("score", SCORE | {"classes": "classes.txt"}), plain)
+    assert outcome.out.endswith("Detection mAP(0.50) = 79.17%\n")
+
+
+def test_gbk_that_is_also_utf8_gets_a_hint():
+    rename_the_dog("猫", "gbk")
+    assert "encoding" in refusal(score, {"classes": ["cat", "猫"]})
+
+
+@pytest.mark.parametrize(
+    ("pattern", "replacement"),
+    [
+        (r"(\d+)</([xy])", r"\1.0</\2"),
+        (r">(\w+)<", r">\n  \1 \n<"),
+        ("<difficult>0</difficult>", ""),
+        ("<difficult>0</difficult>", "<difficult/>"),
+        ("<size>.*</size>", ""),
+        ("100</width><height>80", "0</width><height>0"),
+        ("<object>", f"<object>{PART}"),
+        ("</object>", f"{PART}</object>"),
+        ("(?<=[xy])(min|max)", lambda found: {"min": "max", "max": "min"}[found[0]]),
+        ("x.jpg", "a.2.jpg"),
+        ("<annotation>", '<annotation xmlns="urn:voc" verified="yes">'),
+    ],
+)
+def test_forms_of_xml(pattern, replacement):
+    changed = re.sub(pattern, replacement, FIRST.read_text())
+    assert changed != FIRST.read_text()
+    write(FIRST, changed)
+    assert score().mAP == score({"dataset.images": "images"}).mAP == PETS_MAP
+
+
+def test_an_unknown_size_is_the_images_or_else_does_not_clip():
+    write("xmls/a.2.xml", xml(("cat", 60, 20, 300, 60), size=(0, 0)))
+    write_json("saved.json", [SAVED[0], ["a.2", [[0, 0.05, 60, 20, 99, 60]]]])
+    assert score({"dataset.images": "images"}).mAP == PETS_MAP
+    assert score().mAP == pytest.approx((1 / 4 + 1) / 2)
+
+
+@pytest.mark.parametrize("name", ["great dane", "no", "1", "Cat"])
+def test_class_names(name):
+    edit(FIRST, "dog", name)
+    write("classes.txt", f"\ncat \n\n{name}\n\n")
+    write("my.yml", f"classes: [cat, {name}]")
+    assert score({"classes": "classes.txt"}).mAP == PETS_MAP
+    settings = {key: value for key, value in SCORE.items() if key != "classes"}
+    assert ppdet_eval.score("my.yml", **settings).mAP == PETS_MAP
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\na.1  \n\na.2\t\n",
+        "a.1  1\na.2 -1\n",
+        "a.1.jpg\nimages/a.2.JPG\n",
+        "images/a.1.jpg xmls/a.1.xml\n./images/a.2.jpg\t./xmls/a.2.xml \n",
+        "images\\a.1.jpg xmls\\a.1.xml\nimages\\a.2.jpg xmls\\a.2.xml",
+        '"a.1",\n"a.2",\n',
+    ],
+)
+def test_forms_of_list(text):
+    write("xmls/unlisted.xml", xml(("dog", 1, 1, 9, 9)))
+    assert score({"dataset.list": write("list.txt", text)}).mAP == PETS_MAP
+
+
+def test_ids_keep_their_zeros():
+    FIRST.rename("xmls/00007.xml")
+    edit("saved.json", "a.1", "00007")
+    assert score({"dataset.list": write("list.txt", "00007\na.2")}).mAP == PETS_MAP
+    assert "spelt like '00007'" in refusal(score, {"dataset.list": write("list.txt", "7\na.2")})
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("</annotation>", "", "malformed or truncated"),
+        ("<xmin>10</xmin>", "", "object 1 has a coordinate that is missing"),
+        ("<xmin>60", "<xmin>6O", "object 2 has a coordinate that is missing or not a number"),
+        ("<xmin>10", "<xmin>nan", "not finite"),
+        ("<xmax>50", "<xmax>inf", "not finite"),
+        ("<name>dog</name>", "", "object 2 has no <name>"),
+        ("<difficult>0", "<difficult>maybe", "not 0 or 1"),
+        ("annotation>", "html>", "Export it as Pascal VOC"),
+    ],
+)
+def test_faulty_xml_is_named(old, new, message):
+    edit(FIRST, old, new)
+    assert re.match(rf"xmls.a\.1\.xml: .*{message}", refusal(score))
+
+
+def test_an_unknown_class_comes_with_counts_and_mends():
+    edit(FIRST, "dog", "dogs")
+    message = refusal(score)
+    for part in ("'dogs'", "1 box", "a.1.xml", "Did you mean 'dog'?", "metric.only_classes"):
+        assert part in message
+    assert score({"metric.only_classes": ["cat"]}).mAP == pytest.approx(7 / 12)
+
+
+def test_twenty_offenders_are_listed_and_the_rest_counted():
+    for number in range(25):
+        write(f"xmls/{number}.xml", "<annotation>")
+    lines = refusal(score).splitlines()
+    assert (lines[0], len(lines), lines[-1]) == ("25 problems:", 22, "- and 5 more")
+
+
+def test_labels_without_boxes_give_no_figure():
+    for path in Path("xmls").iterdir():
+        write(path, xml())
+    assert "no mAP to give" in refusal(score)
+
+
+def coco_labels():
+    boxes = [(7, 3, [10, 10, 40, 40]), (7, 1, [60, 20, 30, 50]), (9, 3, [20, 20, 40, 40])]
+    return {
+        "images": [{"id": 9, "file_name": "val/a.2.jpg"}, {"id": 7, "file_name": "a.1.jpg"}],
+        "categories": [{"id": 3, "name": "cat"}, {"id": 1, "name": "dog"}],
+        "annotations": [{"image_id": i, "category_id": c, "bbox": box} for i, c, box in boxes],
+    }
+
+
+def test_coco_categories_match_by_name_or_else_by_rank():
+    labels = {"dataset.annotations": write_json("labels.json", coco_labels())}
+    assert score(labels).mAP == PETS_MAP
+    by_rank = score(labels | {"classes": None})
+    assert [each.name for each in by_rank.best_result.classes] == ["dog", "cat"]
+
+
+def test_a_crowd_is_difficult_under_voc():
+    labels = coco_labels()
+    labels["annotations"][2]["iscrowd"] = 1
+    assert score({"dataset.annotations": write_json("labels.json", labels)}).mAP == 0.75
+
+
+@pytest.mark.parametrize("key", ["image_id", "category_id"])
+def test_a_dangling_coco_id_is_refused(key):
+    labels = coco_labels()
+    labels["annotations"][1][key] = 99
+    message = refusal(score, {"dataset.annotations": write_json("labels.json", labels)})
+    assert re.search(rf"annotations\[1\] has an? {key}", message)

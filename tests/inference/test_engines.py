@@ -1,0 +1,59 @@
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+from ppdet_eval import EvalError
+from ppdet_eval.config.schema import ModelSettings
+from ppdet_eval.inference import ncnn_engine
+from ppdet_eval.inference.paddle_engine import PaddleEngine
+from ppdet_eval.inference.workers import Workers, in_order
+from ppdet_eval.model.network import recognise
+from tests.support import sweep, tiny_tensors, write_image
+
+
+@pytest.mark.parametrize(("depths", "narrowing"), [((1,) * 5, 32), ((2, 1, 3, 1, 2), 2)])
+def test_ncnn_computes_what_paddle_does(depths, narrowing):
+    tensors = tiny_tensors(depths=depths, narrowing=narrowing)
+    images = np.random.default_rng(0).standard_normal((2, 3, 64, 96), np.float32)
+    ours = ncnn_engine.NcnnEngine(recognise(tensors))(images)
+    for head, reference in zip(
+        ours, PaddleEngine(tensors, ModelSettings(), 1)(images), strict=True
+    ):
+        np.testing.assert_allclose(head, reference, atol=1e-4)
+
+
+def test_the_probe_catches_an_engine_that_is_off(run, monkeypatch):
+    monkeypatch.setattr(ncnn_engine, "LEAKY_SLOPE", 0.11)
+    with pytest.raises(EvalError, match="ncnn does not compute what Paddle does"):
+        sweep({"engine": "ncnn"})
+
+
+@pytest.mark.parametrize("engine", ["paddle", "ncnn"])
+def test_batches_and_workers_change_nothing(run, engine):
+    for number in range(9):
+        write_image(f"more/{number}.png", number, size=(50 + number, 90))
+    outputs = set()
+    for count in (0, 3):
+        counts = {"reader.workers": count, "reader.batch_size": count + 1, "threads": count + 1}
+        sweep({"engine": engine, "store": False, "dataset.backgrounds": "more", **counts})
+        outputs.add(Path("output/infer.json").read_bytes())
+    assert len(outputs) == 1
+    assert psutil.Process().children() == []
+
+
+def test_a_dead_worker_is_an_error():
+    with closing(Workers(1, "reader")) as workers, pytest.raises(EvalError, match="process died"):
+        workers.call(os._exit, 9)
+
+
+def test_reading_ahead_is_ordered_and_bounded():
+    items = iter(range(100))
+    with ThreadPoolExecutor(4) as threads:
+        results = in_order(threads, str, items, ahead=5)
+        assert [next(results), next(results)] == ["0", "1"]
+    assert next(items) == 7
