@@ -101,11 +101,9 @@ def writing_to(path: AnyPath) -> Iterator[None]:
         ) from None
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, data: bytes, scratch: Path) -> None:
+    """`scratch` is a folder on the same disk, whose owner clears what a failure leaves there."""
+    temporary = scratch / f"{uuid.uuid4().hex}.tmp"
+    temporary.write_bytes(data)
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        temporary.write_bytes(data)
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+    temporary.replace(path)

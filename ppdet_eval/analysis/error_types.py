@@ -52,11 +52,13 @@ class Mistakes:
         label, is_hit = matches.detections.label[self.rows], self.kind < 0
         stays, truth_counts = self.kind != mended, matches.truth_counts()
         if mended in (WRONG_CLASS, LOCALISATION):
-            hopeful = np.flatnonzero(~stays)
+            # As in tidecv, an object goes to the best detection meant for it, of either kind.
+            hopeful = np.flatnonzero(~is_hit & (self.target >= 0))
             hopeful = hopeful[~self.is_found[self.target[hopeful]]]
-            targets, first = np.unique(self.target[hopeful], return_index=True)
-            stays[hopeful[first]] = is_hit[hopeful[first]] = True
-            label[hopeful[first]] = matches.truth.label[targets]
+            best = hopeful[np.unique(self.target[hopeful], return_index=True)[1]]
+            best = best[~stays[best]]
+            stays[best] = is_hit[best] = True
+            label[best] = matches.truth.label[self.target[best]]
         elif mended == MISSED:
             np.subtract.at(truth_counts, matches.truth.label[self.is_missed], 1)
         is_hit = is_hit[stays][stable_order(label[stays])]

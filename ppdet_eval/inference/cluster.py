@@ -21,7 +21,7 @@ except ImportError:
     raise InputError("cluster needs Dask: pip install 'dask[distributed]'") from None
 
 _IMAGES_PER_UNIT = 32
-_CONNECT_SECONDS = 8
+_CONNECT_SECONDS = 5  # Dask waits twice this for a port that is open but silent
 _RETRIES = 2
 _LOOPBACK = "127.0.0.1"
 _one_unit_at_a_time = threading.Lock()  # a unit already uses all of a worker's cores, or its GPU

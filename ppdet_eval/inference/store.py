@@ -17,12 +17,13 @@ _SUFFIX = ".rows"
 
 
 class Store:
-    def __init__(self, folder: Path, job_key: str) -> None:
-        self._folder, self._job_key = folder, job_key
+    """Rows [N, 6] by picture key, on a shelf for each pair of a job and a checkpoint."""
 
-    def load(self, checkpoint_digest: str) -> dict[str, Floats]:
-        """Rows [N, 6] by picture key."""
-        shelf = self._shelf(checkpoint_digest)
+    def __init__(self, folder: Path, scratch: Path) -> None:
+        self._folder, self._scratch = folder, scratch
+
+    def load(self, job_key: str, checkpoint_digest: str) -> dict[str, Floats]:
+        shelf = self._shelf(job_key, checkpoint_digest)
         found: dict[str, bytes] = {}
         for path in sorted(shelf.glob(f"*{_SUFFIX}")):
             with suppress(OSError):
@@ -31,15 +32,14 @@ class Store:
                     found |= msgspec.msgpack.decode(data, type=dict[str, bytes])
         return {key: np.frombuffer(rows, "<f4").reshape(-1, 6) for key, rows in found.items()}
 
-    def save(self, checkpoint_digest: str, found: dict[str, Floats]) -> None:
-        data = msgspec.msgpack.encode(
-            {k: rows.astype("<f4").tobytes() for k, rows in found.items()}
-        )
+    def save(self, job_key: str, checkpoint_digest: str, found: dict[str, Floats]) -> None:
+        as_bytes = {key: rows.astype("<f4").tobytes() for key, rows in found.items()}
+        data, shelf = msgspec.msgpack.encode(as_bytes), self._shelf(job_key, checkpoint_digest)
         with writing_to(self._folder):
-            write_atomically(_path_for(self._shelf(checkpoint_digest), data), data)
+            write_atomically(_path_for(shelf, data), data, self._scratch)
 
-    def _shelf(self, checkpoint_digest: str) -> Path:
-        return self._folder / digest_of(f"{self._job_key}/{checkpoint_digest}".encode())[:32]
+    def _shelf(self, job_key: str, checkpoint_digest: str) -> Path:
+        return self._folder / digest_of(f"{job_key}/{checkpoint_digest}".encode())[:32]
 
 
 def _path_for(shelf: Path, data: bytes) -> Path:

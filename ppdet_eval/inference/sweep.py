@@ -4,7 +4,6 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from pathlib import Path
 
 from ppdet_eval.arrays import Floats
 from ppdet_eval.boxes import Detections
@@ -32,7 +31,7 @@ class Sweep:
         distinct = {picture.key: picture for picture in pictures}
         units = []
         for digest, checkpoint in {each.digest: each for each in checkpoints}.items():
-            stored = self._store.load(digest)
+            stored = self._store.load(self.job.key, digest)
             if missing := [picture for key, picture in distinct.items() if key not in stored]:
                 units.append(Unit(checkpoint, missing))
             else:
@@ -59,18 +58,18 @@ class Sweep:
 
     def recall(self, digest: str, pictures: Sequence[Picture]) -> Detections:
         """Predictions that `predict` has given before."""
-        return _detections(self._store.load(digest), pictures)
+        return _detections(self._store.load(self.job.key, digest), pictures)
 
     def save(self) -> None:
         while self._unsaved:
             digest, rows = self._unsaved.popitem()
             if rows:
-                self._store.save(digest, rows)
+                self._store.save(self.job.key, digest, rows)
 
 
 @contextmanager
 def open_sweep(
-    config: Config, class_count: int, store_folder: Path, progress: Progress, keep_images: bool
+    config: Config, class_count: int, store: Store, progress: Progress, keep_images: bool
 ) -> Iterator[Sweep]:
     factory = ""
     if config.model.factory:
@@ -87,7 +86,7 @@ def open_sweep(
     with closing(runner):
         runtime = runner.runtime(config)
         job = Job(runtime, config.model, config.reader, config.nms, class_count, factory)
-        sweep = Sweep(job, runner, Store(store_folder, job.key), progress)
+        sweep = Sweep(job, runner, store, progress)
         try:
             yield sweep
         finally:

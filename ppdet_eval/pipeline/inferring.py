@@ -41,7 +41,7 @@ def run_infer(config: Config, progress: Progress) -> Inference:
     outputs.claim(["infer.json", *drawings])
     _refuse_drawing_among_inputs(outputs.folder / "pictures", pictures)
     with outputs:
-        with open_sweep(config, len(classes), outputs.store_folder, progress, False) as sweep:
+        with open_sweep(config, len(classes), outputs.store, progress, False) as sweep:
             ((_, found),) = sweep.predict([Checkpoint.at(path)], [*pictures.values()])
         if isinstance(found, CheckpointError):
             raise found

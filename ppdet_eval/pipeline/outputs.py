@@ -20,6 +20,7 @@ from filelock import FileLock, Timeout
 from ppdet_eval.config.schema import Config
 from ppdet_eval.errors import InputError, some_of
 from ppdet_eval.files import digest_of, write_atomically, writing_to
+from ppdet_eval.inference.store import Store
 
 _PRIVATE = ".ppdet_eval"
 _DEFAULT_FOLDERS = {"test": "output", "score": "output/score", "infer": "output/infer"}
@@ -41,6 +42,7 @@ class Outputs:
         self._command, self._overwrite, self._keeps_store = command, config.overwrite, config.store
         self._inputs = list(inputs)
         self._private = self.folder / _PRIVATE
+        self._ledger = self._private / "ledger.json"
         self._published: dict[str, str] = {}
 
     def __enter__(self) -> "Outputs":
@@ -59,9 +61,9 @@ class Outputs:
             self._cleanup.close()
 
     @property
-    def store_folder(self) -> Path:
+    def store(self) -> Store:
         """With `store: false`, predictions last for this run only."""
-        return (self._private if self._keeps_store else self._stage) / "store"
+        return Store((self._private if self._keeps_store else self._stage) / "store", self._stage)
 
     def claim(self, names: Iterable[str]) -> None:
         """Refuses if writing any of `names` would destroy an input or someone else's file."""
@@ -83,7 +85,7 @@ class Outputs:
     def stage(self, data: bytes) -> Staged:
         digest = digest_of(data)
         with writing_to(self.folder):
-            write_atomically(self._stage / digest, data)
+            write_atomically(self._stage / digest, data, self._stage)
         return Staged(self._stage / digest, digest)
 
     def publish(self, files: Mapping[str, bytes | Staged]) -> None:
@@ -104,14 +106,18 @@ class Outputs:
                     moves[name].write_bytes(file)
             ours = [name for name, entry in before.items() if entry.command == self._command]
             leftovers = {name: before[name] for name in ours if name not in files}
+            ledger = before | entries
+            during = self.stage(msgspec.json.encode(ledger))
+            after = self._stage / "ready-ledger"
+            after.write_bytes(
+                msgspec.json.encode({n: ledger[n] for n in ledger if n not in leftovers})
+            )
             with _uninterrupted():
-                self._write_ledger(before | entries)  # first, so that a kill disowns no file
+                during.path.replace(self._ledger)  # first, so that a kill disowns no file
                 for name, ready in moves.items():
                     ready.replace(self.folder / name)
                 self._remove(leftovers)
-                self._write_ledger(
-                    {n: e for n, e in (before | entries).items() if n not in leftovers}
-                )
+                after.replace(self._ledger)
             self._published = {name: entry.digest for name, entry in entries.items()}
 
     def _remove(self, leftovers: dict[str, _Entry]) -> None:
@@ -133,14 +139,10 @@ class Outputs:
 
     def _read_ledger(self) -> dict[str, _Entry]:
         try:
-            data = (self._private / "ledger.json").read_bytes()
-            ledger = msgspec.json.decode(data, type=dict[str, _Entry])
+            ledger = msgspec.json.decode(self._ledger.read_bytes(), type=dict[str, _Entry])
         except (OSError, ValueError, msgspec.DecodeError):
             return {}
         return {n: e for n, e in ledger.items() if not {"..", "/"} & set(PurePosixPath(n).parts)}
-
-    def _write_ledger(self, ledger: dict[str, _Entry]) -> None:
-        write_atomically(self._private / "ledger.json", msgspec.json.encode(ledger))
 
     def _remove_abandoned_stages(self) -> None:
         for stage in self._private.glob("stage-*"):
@@ -169,8 +171,7 @@ def _uninterrupted() -> Iterator[None]:
     handlers = {
         number: signal.signal(number, lambda number, _: received.append(number))
         for number in (signal.SIGINT, signal.SIGTERM)
-        if signal.getsignal(number)
-        is not None  # None is a handler from C, which cannot be put back
+        if signal.getsignal(number) is not None  # None is a C handler, which cannot be put back
     }
     try:
         yield

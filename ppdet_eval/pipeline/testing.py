@@ -163,7 +163,7 @@ def _open_trial(
     is_sweep = is_watching or len(paths) > 1
     with (
         outputs,
-        open_sweep(config, len(dataset.classes), outputs.store_folder, progress, is_sweep) as sweep,
+        open_sweep(config, len(dataset.classes), outputs.store, progress, is_sweep) as sweep,
     ):
         yield _Trial(Leaderboard(config, dataset, "test"), sweep, outputs), paths
 
