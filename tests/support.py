@@ -13,10 +13,10 @@ import pytest
 from PIL import Image
 
 import ppdet_eval
-from benchmarks.workloads import ROOT, save_checkpoint
+from benchmarks.workloads import save_checkpoint
 from ppdet_eval.model.wiring import IMAGE, Conv, UpsampleConcat, wire
 
-__all__ = ["ROOT"]
+ROOT = Path(__file__).resolve().parent.parent
 
 SAVED = [
     ["a.1", [[0, 0.9, 10, 10, 50, 50], [1, 0.8, 60, 20, 90, 70], [0, 0.95, 70, 0, 90, 15]]],

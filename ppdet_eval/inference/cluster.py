@@ -1,10 +1,12 @@
 """The same units of work on a Dask cluster. Dask schedules them, and retries those it loses."""
 
+import asyncio
 import atexit
 import logging
 import os
 import threading
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
@@ -21,7 +23,7 @@ except ImportError:
     raise InputError("cluster needs Dask: pip install 'dask[distributed]'") from None
 
 _IMAGES_PER_UNIT = 32
-_CONNECT_SECONDS = 5  # Dask waits twice this for a port that is open but silent
+_CONNECT_SECONDS = 8
 _RETRIES = 2
 _LOOPBACK = "127.0.0.1"
 _one_unit_at_a_time = threading.Lock()  # a unit already uses all of a worker's cores, or its GPU
@@ -29,20 +31,13 @@ _one_unit_at_a_time = threading.Lock()  # a unit already uses all of a worker's 
 
 class Cluster:
     def __init__(self, config: Config, progress: Progress) -> None:
-        self._address, self._threads, self._progress = config.cluster, config.threads, progress
+        self._address, self._threads, self._progress = str(config.cluster), config.threads, progress
         with ExitStack() as resources:
-            target = (
-                resources.enter_context(_local()) if self._address == "local" else self._address
-            )
-            try:
-                client = distributed.Client(target, timeout=_CONNECT_SECONDS, set_as_default=False)
-            except (OSError, ValueError) as error:
-                raise InputError(
-                    f"cluster: no Dask scheduler answers at {self._address} ({error}). "
-                    "Start one, or check the address, which is like tcp://HOST:8786."
-                ) from None
-            self._client = client
-            resources.callback(client.close)
+            is_local = config.cluster == "local"
+            target = resources.enter_context(_local()) if is_local else _reached(self._address)
+            with self._reporting_faults():
+                self._client = distributed.Client(target, set_as_default=False)
+            resources.callback(self._client.close)
             self._resources = resources.pop_all()
 
     def runtime(self, config: Config) -> Runtime:
@@ -82,6 +77,25 @@ class Cluster:
                 f"The cluster at {self._address} was lost ({type(error).__name__}). "
                 "Run again to go on from here."
             ) from None
+
+
+def _reached(address: str) -> str:
+    """A client would wait for ever on a port that is open but silent, such as the dashboard's."""
+
+    async def greet() -> None:
+        security = distributed.Security().get_connection_args("client")
+        async with asyncio.timeout(_CONNECT_SECONDS):
+            await (await distributed.comm.connect(address, **security)).close()
+
+    try:
+        with ThreadPoolExecutor(1) as thread:  # this one may have an event loop, as in a notebook
+            thread.submit(asyncio.run, greet()).result()
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(
+            f"cluster: no Dask scheduler answers at {address} ({str(error) or 'timed out'}). "
+            "Start one, or check the address, which is like tcp://HOST:8786."
+        ) from None
+    return address
 
 
 class _Parcel:
