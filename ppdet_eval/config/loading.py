@@ -83,7 +83,7 @@ def _checked(settings: Settings, source: str, problems: Problems) -> Settings:
             problems.add(f"{source}{key!r} is not a setting.{_nearest_key(key)}")
             continue
         try:
-            value = msgspec.convert(value, KEYS[key].type)
+            value = msgspec.convert(value, KEYS[key].type, strict=False)
             json.dumps(value)  # metrics.json records every setting
             checked = _merge(checked, {key: value})
         except (msgspec.ValidationError, TypeError, ValueError, OverflowError) as error:

@@ -61,7 +61,7 @@ def read_coco(path: str, problems: Problems) -> Labels:
     class_index = {category.id: index for index, category in enumerate(categories)}
     identities: dict[str, Sequence[object]] = {
         "image name": names,
-        "image id": [image.id for image in images],
+        "image id": [str(image.id) for image in images],
         "category name": classes,
         "category id": [category.id for category in categories],
     }

@@ -22,9 +22,7 @@ def parse_json(source: bytes | msgspec.Raw, layout: type[T], where: str, expecte
             at = int(position[1])
             near = bytes(memoryview(source)[max(at - 20, 0) : at + 20]).decode(errors="replace")
         if re.search("NaN|Infinity", near):
-            raise InputError(
-                f"{where}: a number is not finite, near {near!r}. Did training diverge?"
-            ) from None
+            raise InputError(f"{where}: a number is not finite, near {near!r}. Mend it.") from None
         raise InputError(
             f"{where}: the JSON is malformed or truncated ({error}{near and f', near {near!r}'}). "
             "Write it again."

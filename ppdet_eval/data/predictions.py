@@ -171,7 +171,8 @@ def _read_coco_results(data: bytes, path: str, dataset: Dataset) -> tuple[list[s
 
 def _coco_image_names(image_ids: list[int | str], dataset: Dataset, path: str) -> list[str]:
     ids = dataset.roster.labels.coco_ids
-    names = [ids.image_names.get(each, each) if ids else each for each in image_ids]
+    by_id = {str(each): name for each, name in ids.image_names.items()} if ids else {}
+    names = [by_id.get(str(each), each) for each in image_ids]
     if numbers := [str(name) for name in names if isinstance(name, int)]:
         raise InputError(
             f"{path}: its image ids ({some_of(numbers)}) "

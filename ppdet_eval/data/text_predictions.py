@@ -16,6 +16,7 @@ from ppdet_eval.files import digest_of, read_text
 
 COLUMNS = ("image", "score", "xmin", "ymin", "xmax", "ymax")
 _UNSAFE_IN_FILE_NAMES = re.compile(r'[\x00-\x1f<>:"/\\|?*]')
+_PADDED_MARK = re.compile(r"[,;](\s|$)|\s[,;]")
 # What the headings of the five numbers may say. Other headings, such as width, mean other columns.
 _FOREIGN_HEADING = re.compile(r"^(w|h|cx|cy|xc|yc)$|width|height|cent[er]", re.IGNORECASE)
 _HEADING_PLACES = [
@@ -104,7 +105,7 @@ def _rows(text: str, path: str) -> Iterator[tuple[int, list[str]]]:
     lines = text.splitlines()
     for number, line in enumerate(lines, 1):
         cells = line.rsplit(None, 5)  # from the right, so that image names keep their spaces
-        if len(cells) != 6 or '"' in line or any(cell[-1] in ",;" for cell in cells[:5]):
+        if len(cells) != 6 or '"' in line or _PADDED_MARK.search(line):
             delimiter = next((mark for mark in "\t;," if line.count(mark) >= 5), " ")
             try:
                 cells = next(csv.reader([line.strip()], delimiter=delimiter, skipinitialspace=True))

@@ -32,6 +32,10 @@ def test_an_exponent_needs_no_point():
     assert from_flags("-o", "nms.score_threshold=1e-3").nms.score_threshold == 0.001
 
 
+def test_a_number_may_be_quoted():
+    assert from_text("nms: {score_threshold: '0.5'}").nms.score_threshold == 0.5
+
+
 def test_names_stay_as_typed():
     assert from_text("classes: [no, 1, 007, 1.10, a b]").classes == [
         "no",
@@ -59,6 +63,7 @@ def test_any_encoding(encoding):
         ("batch_size: 4", "Did you mean 'reader.batch_size'?"),
         ("reader: {size: [600, 600]}", "needs multiples of 32"),
         ("metric: {iou_threshold: 50}", "metric.iou_threshold cannot be 50"),
+        ("metric: {iou_threshold: nan}", "metric.iou_threshold cannot be 'nan'"),
         ("metric: {protocol: voc}", "integral, 11point, voc07"),
         ("nms: {keep_top_k: 0}", "Use -1 for no limit"),
         ("model: {anchor_masks: [[9], [1], [2]]}", "must pick from the 9 anchors"),

@@ -45,7 +45,7 @@ def test_no_detections_score_nothing(saved):
 @pytest.mark.parametrize("header", [(), HEADER])
 @pytest.mark.parametrize(
     ("separator", "point"),
-    [(" ", "."), ("   ", "."), ("\t", "."), (",", "."), (", ", "."), (";", ",")],
+    [(" ", "."), ("   ", "."), ("\t", "."), (",", "."), (", ", "."), (" ,", "."), (";", ",")],
 )
 def test_forms_of_text(separator, point, header):
     write_text_files(separator=separator, header=header, point=point)
@@ -109,6 +109,13 @@ def test_a_faulty_line_of_text(line):
 def test_numeric_coco_ids_need_coco_labels():
     write_json("saved.json", [{"image_id": 1, "category_id": 1, "bbox": [1, 1, 2, 2], "score": 1}])
     assert "mean nothing to XML labels" in refusal(score)
+
+
+def test_a_coco_id_may_be_written_as_text():
+    score({"export": "coco", "output_dir": "out"})
+    edit("out/coco/results.json", '"image_id":1', '"image_id":"1"')
+    coco = {"predictions": "out/coco", "dataset.annotations": "out/coco/labels.json"}
+    assert score(coco).mAP == PETS_MAP
 
 
 def test_every_export_reads_back():
