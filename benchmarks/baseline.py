@@ -1,6 +1,8 @@
 """The plain way to predict: a dygraph model, `yolo_box` and NumPy NMS, one image after another.
 
-python -m benchmarks.baseline CHECKPOINT IMAGE...     prints its seconds per image
+python -m benchmarks.baseline CHECKPOINT THREADS IMAGE...
+
+It prints its seconds per image. THREADS is 0 for Paddle's default.
 """
 
 import sys
@@ -64,4 +66,6 @@ def seconds_per_image(checkpoint: Path, paths: list[str]) -> float:
 
 
 if __name__ == "__main__":
-    print(seconds_per_image(Path(sys.argv[1]), sys.argv[2:]))
+    if threads := int(sys.argv[2]):
+        paddle.base.core.set_num_threads(threads)
+    print(seconds_per_image(Path(sys.argv[1]), sys.argv[3:]))

@@ -1,9 +1,12 @@
 """Files to run the commands on."""
 
+import io
+import itertools
 import pickle
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from benchmarks.simulation import SIDE, World
 from ppdet_eval.arrays import run_slices
@@ -11,7 +14,7 @@ from ppdet_eval.boxes import Detections
 from ppdet_eval.data.export import infer_json
 from ppdet_eval.model.checkpoint import parse_checkpoint
 from ppdet_eval.model.network import Tensor, recognise
-from sample.draw import voc_xml
+from sample.draw import NAMES, voc_xml, write_dataset
 
 ROOT = Path(__file__).resolve().parent.parent
 SAMPLE_CHECKPOINT = ROOT / "sample/checkpoints/epoch_25.pdparams"
@@ -33,6 +36,18 @@ def write_scoring_files(folder: Path, world: World, sets: dict[str, Detections])
     (folder / "classes.txt").write_text("\n".join(classes))
     places = {"dataset.annotations": "xmls", "predictions": "predictions", "classes": "classes.txt"}
     return [f"{key}={folder / place}" for key, place in places.items()]
+
+
+def drawn_data_set(folder: Path, images: int) -> list[str]:
+    """Beetles like the sample's, but others. Returns the settings that point at them."""
+    write_dataset(folder, images, seed=images)
+    return _settings_for(folder)
+
+
+def _settings_for(folder: Path) -> list[str]:
+    places = {"dataset.images": "images", "dataset.annotations": "annotations/xmls"}
+    places["output_dir"] = "output"
+    return [*(f"{key}={folder / p}" for key, p in places.items()), f"classes=[{','.join(NAMES)}]"]
 
 
 def sample_tensors() -> dict[str, Tensor]:
@@ -61,3 +76,40 @@ def save_checkpoint(tensors: dict[str, Tensor], path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(pickle.dumps(tensors, protocol=4))
     return path
+
+
+def save_variations(tensors: dict[str, Tensor], count: int, folder: Path) -> Path:
+    """Checkpoints that differ just enough to be computed one by one."""
+    for number in range(count):
+        nudged = {key: tensor * np.float32(1 + number / 1e6) for key, tensor in tensors.items()}
+        save_checkpoint(nudged, folder / f"{number}.pdparams")
+    return folder
+
+
+def untrained(tensors: dict[str, Tensor], classes: int) -> dict[str, Tensor]:
+    """With new output layers, whose every box passes the thresholds."""
+    random, fresh = np.random.default_rng(0), dict(tensors)
+    for conv in recognise(tensors).outputs:
+        kernel, bias = conv.tensor_keys()
+        shape = 3 * (5 + classes), *tensors[kernel].shape[1:]
+        fresh[kernel] = random.normal(0, 0.01, shape).astype(np.float32)
+        fresh[bias] = np.zeros(shape[0], np.float32)
+    return fresh
+
+
+def copied_data_set(folder: Path, images: int, size: tuple[int, int] | None = None) -> list[str]:
+    """The sample's images, over and over, each with a comment that makes its bytes its own."""
+    sources = []
+    for path in sorted((ROOT / "sample/val/images").iterdir())[:images]:
+        data = io.BytesIO(path.read_bytes())
+        if size:
+            Image.open(path).resize(size).save(data := io.BytesIO(), "JPEG", quality=92)
+        xml = (ROOT / f"sample/val/annotations/xmls/{path.stem}.xml").read_bytes()
+        sources.append((data.getvalue(), xml))
+    for part in ("images", "annotations/xmls"):
+        (folder / part).mkdir(parents=True)
+    for number, (jpeg, xml) in zip(range(images), itertools.cycle(sources)):
+        comment = b"\xff\xfe\x00\x0a%08d" % number
+        (folder / f"images/{number:06}.jpeg").write_bytes(jpeg[:2] + comment + jpeg[2:])
+        (folder / f"annotations/xmls/{number:06}.xml").write_bytes(xml)
+    return [*_settings_for(folder), "dataset.size_mismatch=rescale"]

@@ -7,9 +7,11 @@ import os
 import re
 import stat
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from io import FileIO
 from pathlib import Path
+from typing import TypeVar
 
 from bs4.dammit import UnicodeDammit
 
@@ -17,12 +19,22 @@ from ppdet_eval.errors import EvalError, InputError
 from ppdet_eval.limits import MEGABYTE
 
 AnyPath = str | os.PathLike[str]
+T = TypeVar("T")
 
 logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # the parser that follows says it better
 _DIGITS = re.compile(r"([0-9]+)")
 
 
 def read_bytes(path: AnyPath, limit: int) -> bytes:
+    return _read(path, limit, FileIO.readall)
+
+
+def file_digest(path: AnyPath, limit: int) -> str:
+    """`digest_of` the file's bytes, without holding them."""
+    return _read(path, limit, lambda file: hashlib.file_digest(file, "sha256").hexdigest())
+
+
+def _read(path: AnyPath, limit: int, take: Callable[[FileIO], T]) -> T:
     try:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
@@ -32,8 +44,8 @@ def read_bytes(path: AnyPath, limit: int) -> bytes:
                 f"{path}: at {status.st_size / MEGABYTE:,.2f} MB it is past the limit of "
                 f"{limit / MEGABYTE:,g} MB for this kind of file. Is it the right file?"
             )
-        with open(path, "rb", buffering=0) as file:
-            return file.readall()
+        with FileIO(path) as file:
+            return take(file)
     except OSError as error:
         raise InputError(f"{path}: cannot read it ({error.strerror}).") from None
     except InputError:

@@ -14,7 +14,7 @@ from ppdet_eval.arrays import Floats
 from ppdet_eval.config.schema import Config, ModelSettings, NmsSettings, ReaderSettings
 from ppdet_eval.data.images import Picture
 from ppdet_eval.errors import CheckpointError, InputError
-from ppdet_eval.files import digest_of, read_bytes
+from ppdet_eval.files import digest_of, file_digest, read_bytes
 
 _PACKAGE = Path(__file__).parent.parent
 _CODE = ("inference/*.py", "model/*.py", "boxes.py", "data/pixels.py")
@@ -32,7 +32,7 @@ class Checkpoint(NamedTuple):
     @classmethod
     def at(cls, path: Path) -> "Checkpoint":
         with cls(path, "").blamed():
-            return cls(path, digest_of(read_bytes(path, limits.CHECKPOINT_BYTES)))
+            return cls(path, file_digest(path, limits.CHECKPOINT_BYTES))
 
     def read(self) -> bytes:
         data = read_bytes(self.path, limits.CHECKPOINT_BYTES)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import ncnn
 import numpy as np
@@ -12,12 +13,30 @@ from ppdet_eval.model.wiring import IMAGE, LEAKY_SLOPE, Add, Conv, UpsampleConca
 
 _MAGIC = 7767517
 _FLOAT32_TAG = bytes(4)
-_SWITCHED_OFF = (
-    *("use_fp16_packed", "use_fp16_storage", "use_fp16_arithmetic"),
-    *("use_bf16_packed", "use_bf16_storage", "use_vulkan_compute"),
-)
+_OPTIONS: dict[str, object] = {
+    "num_threads": 1,
+    **dict.fromkeys(("use_fp16_packed", "use_fp16_storage", "use_fp16_arithmetic"), False),
+    **dict.fromkeys(("use_bf16_packed", "use_bf16_storage", "use_vulkan_compute"), False),
+}
 
 Layer = tuple[str, list[str], list[str], str]  # type, inputs, outputs, parameters
+
+
+class Graph(NamedTuple):
+    """A network in ncnn's terms. Two with one `text` have one architecture."""
+
+    text: str
+    heads: list[str]
+    weights: bytearray
+
+    @classmethod
+    def of(cls, network: Network) -> "Graph":
+        weights = bytearray()
+        for conv in network.convolutions:
+            kernel, bias = network.folded(conv)
+            for part in (_FLOAT32_TAG, kernel.data, bias.data):
+                weights += part
+        return cls(_graph_text(network), [conv.name for conv in network.outputs], weights)
 
 
 class NcnnEngine:
@@ -26,19 +45,12 @@ class NcnnEngine:
     That is faster than all cores on one image, and gives the same bits on any number of cores.
     """
 
-    def __init__(self, network: Network) -> None:
-        self._heads = [conv.name for conv in network.outputs]
-        self._net = ncnn.Net()
-        self._net.opt.num_threads = 1
-        for option in _SWITCHED_OFF:
-            setattr(self._net.opt, option, False)
-        self._weights = b"".join(  # ncnn points into these bytes
-            memoryview(part)  # type: ignore[arg-type]
-            for conv in network.convolutions
-            for part in (_FLOAT32_TAG, *network.folded(conv))
-        )
-        self._net.load_param_mem(_graph_text(network))
-        self._net.load_model_mem(self._weights)
+    def __init__(self, graph: Graph, **options: object) -> None:
+        self._heads, self._net = graph.heads, ncnn.Net()
+        for name, value in (_OPTIONS | options).items():
+            setattr(self._net.opt, name, value)
+        self._net.load_param_mem(graph.text)
+        self._net.load_model_mem(graph.weights)  # it copies them
 
     def __call__(self, images: Tensor) -> list[Tensor]:
         """[N, 3, H, W] to the heads, each [N, anchors * (5 + classes), H / stride, W / stride]."""

@@ -15,7 +15,7 @@ from ppdet_eval.inference.probe import Engine, dygraph_probe, require_finite
 from ppdet_eval.inference.suppression import multiclass_nms
 from ppdet_eval.inference.workers import in_order
 from ppdet_eval.model.checkpoint import parse_checkpoint
-from ppdet_eval.model.network import Network, Shape, Tensor, recognise
+from ppdet_eval.model.network import Network, Tensor, recognise
 
 Batch = list[tuple[Picture, Pixels]]
 
@@ -27,7 +27,7 @@ class Predictor:
         self._threads, self._keep_images = threads, keep_images
         self.job: Job | None = None
         self._loaded: tuple[str, Engine] | None = None
-        self._trusted: list[dict[str, Shape]] = []
+        self._trusted: set[str] = set()
         self._resources = ExitStack()
 
     def runtime(self, config: Config) -> Runtime:
@@ -89,28 +89,33 @@ class Predictor:
 
     def _load(self, job: Job, checkpoint: Checkpoint) -> Engine:
         with checkpoint.blamed():
-            tensors = parse_checkpoint(checkpoint.read())
-            if not job.model.factory:
-                network = recognise(tensors)
-                _check_widths(
-                    [network.kernel_shapes[conv.name][0] for conv in network.outputs], job
-                )
-                if job.runtime.engine == "ncnn":
-                    return self._load_ncnn(network, checkpoint)
+            if job.runtime.engine == "ncnn":
+                return self._load_ncnn(job, checkpoint)
             from ppdet_eval.inference.paddle_engine import PaddleEngine
 
+            tensors = parse_checkpoint(checkpoint.read())
+            if not job.model.factory:
+                _network_for(job, tensors)
             return PaddleEngine(tensors, job.model, self._cores)
 
-    def _load_ncnn(self, network: Network, checkpoint: Checkpoint) -> Engine:
-        from ppdet_eval.inference.ncnn_engine import NcnnEngine
+    def _load_ncnn(self, job: Job, checkpoint: Checkpoint) -> Engine:
+        from ppdet_eval.inference.ncnn_engine import Graph, NcnnEngine
 
-        if network.kernel_shapes in self._trusted:
-            return NcnnEngine(network)
+        # One expression, so that the file's tensors are freed before ncnn makes its own.
+        graph = Graph.of(_network_for(job, parse_checkpoint(checkpoint.read())))
+        if graph.text in self._trusted:
+            return NcnnEngine(graph)
         with dygraph_probe(checkpoint) as check:
-            engine = NcnnEngine(network)
+            engine = NcnnEngine(graph)
             check(engine)
-        self._trusted.append(network.kernel_shapes)
+        self._trusted.add(graph.text)
         return engine
+
+
+def _network_for(job: Job, tensors: dict[str, Tensor]) -> Network:
+    network = recognise(tensors)
+    _check_widths([network.kernel_shapes[conv.name][0] for conv in network.outputs], job)
+    return network
 
 
 def _rows(heads: list[Tensor], picture: Picture, job: Job) -> Floats:

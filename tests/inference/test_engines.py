@@ -20,7 +20,7 @@ from tests.support import sweep, tiny_tensors, write_image
 def test_ncnn_computes_what_paddle_does(depths, narrowing):
     tensors = tiny_tensors(depths=depths, narrowing=narrowing)
     images = np.random.default_rng(0).standard_normal((2, 3, 64, 96), np.float32)
-    ours = ncnn_engine.NcnnEngine(recognise(tensors))(images)
+    ours = ncnn_engine.NcnnEngine(ncnn_engine.Graph.of(recognise(tensors)))(images)
     for head, reference in zip(
         ours, PaddleEngine(tensors, ModelSettings(), 1)(images), strict=True
     ):
