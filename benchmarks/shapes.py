@@ -43,9 +43,7 @@ def predicting(scratch: Path) -> None:
             data = copied_data_set(Path(folder), images, size)
             run = watched(tool(command, f"weights={weights}", *data, "report=false", *settings))
         bare = bare_seconds(tensors, 200) * images * checkpoints / 200
-        print(
-            f"{command}, {name}: {run.seconds:.1f} s, {run.gigabytes:.2f} GB; bare passes {bare:.1f} s"
-        )
+        print(f"{command}, {name}: {run.seconds:.1f} s, {run.gigabytes:.2f} GB; bare {bare:.1f} s")
 
     narrow = sample_tensors()
     for images in SIZES:
@@ -73,9 +71,7 @@ def scoring(scratch: Path) -> None:
         tasks = {on: tool("score", *settings, f"report={on}") for on in ("false", "true")}
         without, both = side_by_side(tasks, 3).values()
         size = (folder / "out/report.html").stat().st_size / 1e6
-        print(
-            f"score, {name}: {without:.2f} s; the report adds {both - without:.2f} s, {size:.1f} MB"
-        )
+        print(f"score, {name}: {without:.2f} s; the report +{both - without:.2f} s, {size:.1f} MB")
 
 
 def checking(scratch: Path) -> None:
@@ -86,9 +82,7 @@ def checking(scratch: Path) -> None:
         whole, reading = side_by_side(
             {"check": tool("check", *settings), "read": partial(_read_and_hash, files)}, 3
         ).values()
-        print(
-            f"check, {images} images: {whole:.2f} s; reading and hashing them alone {reading:.2f} s"
-        )
+        print(f"check, {images} images: {whole:.2f} s; reading alone {reading:.2f} s")
 
 
 def _read_and_hash(files: list[Path]) -> list[str]:

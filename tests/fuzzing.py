@@ -23,8 +23,9 @@ from ppdet_eval.model.network import recognise
 from tests.support import LABELS, ROOT, SAVED, tiny_tensors, write, write_json, xml
 
 TOKENS = [
-    *b"nan inf -1 0 1e999 1e-999 1e11 99999999999999999999 null true [] {} [ ] { } < > &a *a".split(),
-    *b"\" ' , : ; - ? | ! # % \\ / .. \\ud800 !!set !!binary !!int <<: &#0; <![CDATA[ 2001-13-45".split(),
+    *b"nan inf -1 0 1e999 1e-999 1e11 99999999999999999999 null true 2001-13-45".split(),
+    *b"[] {} [ ] { } < > \" ' , : ; - ? | ! # % \\ / ..".split(),
+    *b"&a *a \\ud800 !!set !!binary !!int <<: &#0; <![CDATA[".split(),
     *(b"\0", b"\n", b"\r", b"\t", b" ", b"", b"\xff\xfe", b"\xef\xbb\xbf", "猫²".encode()),
     *(b'<?xml version="1.0" encoding="utf-7"?>', b"<object/>", b"9" * 5000, b"_BASE_: "),
 ]

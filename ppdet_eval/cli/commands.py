@@ -1,6 +1,7 @@
 """Each command: run its job, and show the outcome."""
 
 import argparse
+import gc
 from contextlib import closing
 
 from ppdet_eval.cli import console
@@ -44,6 +45,7 @@ def _watch(config: Config, progress: ProgressBar, as_json: bool) -> None:
 def _score(config: Config, progress: ProgressBar, as_json: bool) -> None:
     from ppdet_eval.pipeline.scoring import run_score
 
+    gc.set_threshold(200_000)  # parsing makes millions of objects, and no cycles
     evaluation = run_score(config, progress)
     progress.close()
     console.show_evaluation(evaluation, as_json)

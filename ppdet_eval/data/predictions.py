@@ -1,9 +1,10 @@
 """Saved predictions in any format, brought onto a data set's images and classes."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, count
 from pathlib import Path
 
 import msgspec
@@ -25,7 +26,7 @@ from ppdet_eval.files import decode, digest_of, read_bytes
 _INFER_LAYOUT = "[[image, [[class, score, xmin, ymin, xmax, ymax], ...]], ...]"
 _COCO_LAYOUT = "COCO results, each with image_id, category_id, bbox and score"
 _STARTS_AS_COCO = re.compile(rb"\s*\[\s*\{")
-_RESULTS_AT_ONCE = 20_000  # Python objects take ten times the memory of arrays
+_RESULTS_AT_ONCE = 4_000  # Python objects take ten times the memory of arrays
 
 Rows = list[tuple[float, float, float, float, float, float]]
 
@@ -144,16 +145,16 @@ def _read_infer_json(data: bytes, path: str, class_count: int) -> tuple[list[str
 
 
 def _read_coco_results(data: bytes, path: str, dataset: Dataset) -> tuple[list[str], Detections]:
-    image_ids: dict[int | str, int] = {}
-    category_ids: dict[int, int] = {}
+    image_ids: dict[int | str, int] = defaultdict(count().__next__)  # numbered as they come
+    category_ids: dict[int, int] = defaultdict(count().__next__)
     entries, parts = parse_json(data, list[msgspec.Raw], path, _COCO_LAYOUT), []
     for start in range(0, len(entries), _RESULTS_AT_ONCE):
         chunk = b"[%b]" % b",".join(entries[start : start + _RESULTS_AT_ONCE])
         where = f"{path}, from result {start}" if start else path
         results = parse_json(chunk, list[CocoResult], where, _COCO_LAYOUT)
         part = np.empty((len(results), 7))
-        part[:, 0] = [image_ids.setdefault(r.image_id, len(image_ids)) for r in results]
-        part[:, 1] = [category_ids.setdefault(r.category_id, len(category_ids)) for r in results]
+        part[:, 0] = [image_ids[result.image_id] for result in results]
+        part[:, 1] = [category_ids[result.category_id] for result in results]
         part[:, 2] = [result.score for result in results]
         part[:, 3:] = _as_array([result.bbox for result in results], 4)
         parts.append(part)
