@@ -6,7 +6,6 @@ import numpy as np
 
 from ppdet_eval.arrays import Floats
 from ppdet_eval.boxes import Truth, box_area
-from ppdet_eval.config.schema import MetricSettings
 from ppdet_eval.errors import InputError, did_you_mean
 
 SIZES = {"all": (0, 1e10), "small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, 1e10)}
@@ -110,8 +109,3 @@ def protocol_named(
         inclusive=protocol.inclusive if inclusive is None else inclusive,
         enclosure_iou=enclosure_iou,
     )
-
-
-def protocol_of(settings: MetricSettings, name: str | None = None) -> Protocol:
-    name = name or settings.protocol
-    return protocol_named(name, settings.iou_threshold, settings.inclusive, settings.enclosure_iou)

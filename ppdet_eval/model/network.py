@@ -28,11 +28,10 @@ Shape = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Network:
-    """`tensors` are under our key names, whichever `naming` the file had."""
+    """`tensors` are under our key names, whichever naming the file had."""
 
     steps: list[Step]
     tensors: dict[str, Tensor]
-    naming: str
 
     @property
     def convolutions(self) -> list[Conv]:
@@ -79,7 +78,7 @@ def recognise(tensors: Mapping[str, Tensor]) -> Network:
     }
     require_same_keys(list(theirs.values()), list(tensors))
     _check_shapes(steps, tensors, naming)
-    return Network(steps, {ours: tensors[key] for ours, key in theirs.items()}, naming)
+    return Network(steps, {ours: tensors[key] for ours, key in theirs.items()})
 
 
 def require_same_keys(wanted: list[str], found: list[str]) -> None:

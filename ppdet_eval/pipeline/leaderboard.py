@@ -106,6 +106,7 @@ class Leaderboard:
                 self.measure(recall(best.sha256)).get_matches(),
             )
         matches, dataset = self._leader[2], self.dataset
+        notes = notes_on_run(self.config, dataset, matches.protocol, self.command)
         image_digests = [picture.digest.encode() for picture in dataset.pictures.values()]
         evaluation = Evaluation(
             command=self.command,
@@ -113,7 +114,7 @@ class Leaderboard:
             iou=matches.protocol.iou_label,
             best=best.name,
             verdict=verdict(results, best, len(dataset.names)),
-            notes=[*notes_on_run(self.config, dataset, self.command), *self._why_none, *best.notes],
+            notes=[*notes, *self._why_none, *best.notes],
             refused=refused,
             results=results,
             comparison=self._comparison(ranked),

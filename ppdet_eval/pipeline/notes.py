@@ -9,14 +9,16 @@ from ppdet_eval.config.schema import Config, as_list
 from ppdet_eval.data.dataset import Dataset
 from ppdet_eval.errors import count_of, some_of
 from ppdet_eval.metrics.matching import Matches
-from ppdet_eval.metrics.protocols import protocol_of
+from ppdet_eval.metrics.protocols import Protocol
 from ppdet_eval.metrics.scores import Scores
 
 _HIGH_CUT = 0.1  # a score threshold that costs recall
 
 
-def notes_on_run(config: Config, dataset: Dataset, command: str) -> Iterator[str]:
-    truth, protocol = dataset.truth, protocol_of(config.metric)
+def notes_on_run(
+    config: Config, dataset: Dataset, protocol: Protocol, command: str
+) -> Iterator[str]:
+    truth = dataset.truth
     if config.note:
         yield config.note
     yield from dataset.notes()

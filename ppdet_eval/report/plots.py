@@ -1,8 +1,10 @@
 """The plots, as PNG."""
 
 import io
+import re
 import warnings
 from collections.abc import Callable, Iterable
+from os.path import commonprefix
 from typing import Any
 
 import matplotlib as mpl
@@ -101,10 +103,12 @@ def _checkpoints(evaluation: Evaluation) -> Axes:
             label="dropped early",
         )
     ticks = np.arange(0, len(results), -(-len(results) // 20))
-    names = [shortened(results[tick].name, 22) for tick in ticks]
+    shared = re.sub(r"[^\W_]*$", "", commonprefix([result.name for result in results]))
+    names = [shortened(results[tick].name.removeprefix(shared), 22) for tick in ticks]
     crowded = len(names) * max(map(len, names)) > 110
     axes.set_xticks(ticks, names, rotation=35 * crowded, ha="right" if crowded else "center")
     axes.set(ylabel=f"mAP({evaluation.iou}) (%)", xlim=(-0.7, len(results) - 0.3))
+    axes.set_xlabel(shared and f"{shortened(shared, 60)}…")
     axes.grid(axis="y")
     axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=4, borderaxespad=0)
     return axes

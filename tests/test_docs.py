@@ -1,0 +1,55 @@
+import json
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from ppdet_eval.config.schema import KEYS
+from tests.support import ROOT, execute
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MAIN = "python tools/test.py -c configs/yolov3_insects.yml"
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+
+
+def uses_the_sample(line):
+    is_the_users = re.search(r"my\.yml|=[A-Z]{4}", line)
+    return line.startswith("python tools/") and not is_the_users
+
+
+def test_every_example_that_uses_the_sample_runs():
+    for folder in ("tools", "configs", "sample", "ppdet_eval"):
+        Path(folder).symlink_to(ROOT / folder)
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    assert any(MAIN in block for block in blocks(PAGES[0], "sh"))
+    first = execute(["sh", "-c", MAIN], path)
+    assert "synthetic" in first.err
+    assert first.out.splitlines()[-3:] == blocks(PAGES[0], "text")[0].splitlines()[-3:]
+
+    lines = [line for page in PAGES for block in blocks(page, "sh") for line in block.splitlines()]
+    examples = [["sh", "-c", line] for line in lines if uses_the_sample(line)]
+    examples += [[sys.executable, "-c", code] for page in PAGES for code in blocks(page, "python")]
+    assert len(examples) >= 14
+    for example in examples:
+        outcome = execute(example, path)
+        assert outcome.status == 0, (example, outcome.err)
+
+
+def test_every_key_is_documented_with_its_default():
+    page = (ROOT / "docs/configuration.md").read_text("utf-8")
+    for key in KEYS.values():
+        default = key.default if isinstance(key.default, str) else json.dumps(key.default)
+        assert f"| `{key.name}` | `{default}` | {key.description} |" in page
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\(([\w./-]+)(?:#([\w-]+))?\)", page.read_text("utf-8")):
+        target = (page.parent / file).read_text("utf-8", "replace")
+        headings = re.findall(r"^#+ (.*)", target.lower(), re.M)
+        assert anchor in ["", *(re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings)]
