@@ -39,13 +39,13 @@ class Problems:
 
     def raise_if_any(self) -> None:
         if self.messages:
-            raise ManyProblems(list(dict.fromkeys(self.messages)))
+            raise ManyProblems(self.messages)
 
 
 class ManyProblems(InputError):
-    def __init__(self, messages: list[str]) -> None:
-        super().__init__(messages)
-        self.messages = messages
+    def __init__(self, messages: Iterable[str]) -> None:
+        self.messages = list(dict.fromkeys(messages))
+        super().__init__(self.messages)
 
     def __str__(self) -> str:
         return "\n".join(self.lines())
@@ -61,8 +61,14 @@ class ManyProblems(InputError):
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """' Did you mean ...?' with the nearest of `known`, or '' when none is near."""
-    nearest = difflib.get_close_matches(word, list(known), n=1, cutoff=0.6)
-    return f" Did you mean {nearest[0]!r}?" if nearest else ""
+    spellings = {name.casefold(): name for name in known}
+    nearest = difflib.get_close_matches(word.casefold(), spellings, n=1, cutoff=0.6)
+    hint = f" Did you mean {spellings[nearest[0]]!r}?" if nearest else ""
+    return list_hint(word) or hint
+
+
+def list_hint(word: str) -> str:
+    return f" Several go in brackets: [{word}]." if "," in word else ""
 
 
 def some_of(names: Iterable[str], most: int = 3) -> str:

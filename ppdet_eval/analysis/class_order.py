@@ -19,9 +19,10 @@ _FEWEST_VOTES = 5
 class ClassOrder(msgspec.Struct, frozen=True):
     classes: list[str]
     mAP: float
+    renames: dict[str, str] | None  # for predictions that name their classes, which no order mends
 
 
-def better_class_order(matches: Matches, dataset: Dataset) -> ClassOrder | None:
+def better_class_order(matches: Matches, dataset: Dataset, is_named: bool) -> ClassOrder | None:
     """A reordered class list, if the classes that it moves would score far better for it.
 
     Far better is twice their AP and 10 points more.
@@ -35,7 +36,9 @@ def better_class_order(matches: Matches, dataset: Dataset) -> ClassOrder | None:
     old, new = (mean_of_defined(aps[moved]) or 0 for aps in (before, after))
     if new < 2 * old + 0.1:
         return None
-    return ClassOrder([dataset.classes[label] for label in moves_to], mean_of_defined(after) or 0)
+    classes = [dataset.classes[label] for label in moves_to]
+    renames = {a: b for a, b in zip(dataset.classes, classes, strict=True) if a != b}
+    return ClassOrder(classes, mean_of_defined(after) or 0, renames if is_named else None)
 
 
 def _vote(matches: Matches) -> Ints | None:

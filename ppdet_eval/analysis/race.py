@@ -13,7 +13,7 @@ from ppdet_eval.metrics.precision import class_aps
 _FIRST_ROUND = 24  # images
 _GROWTH = 1.5
 _RESAMPLES = 200
-_STANDARD_ERRORS = 3.0
+_STANDARD_ERRORS = 4.0  # high, since many checkpoints are looked at many times
 _FEWEST_IMAGES = 10  # that hold a class, before its AP may count against a checkpoint
 
 Heat = Callable[[list[str], Ints], Iterable[tuple[str, Matches]]]

@@ -61,7 +61,12 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
         if name == "test":
             add("--find-best", action="store_true", help="drop checkpoints that are clearly behind")
             add("--watch", action="store_true", help="keep testing as training writes checkpoints")
-    return parser.parse_args(argv)
+    arguments, strays = parser.parse_known_args(argv)
+    if strays:
+        commands.choices[arguments.command].error(
+            f"{' '.join(strays)!r} is not understood. Put a config after -c, settings after -o."
+        )
+    return arguments
 
 
 def overrides_of(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -10,9 +10,21 @@ from ppdet_eval.cli.progress_bar import ProgressBar
 from ppdet_eval.config import Config, load_config
 from ppdet_eval.errors import ManyProblems
 
+# One file may serve every command, but an override that does nothing is a misunderstanding.
+_OF_THE_MODEL = ("weights", "engine", "model.", "reader.", "nms.")
+_UNUSED = {
+    "test": ("predictions", "draw_threshold"),
+    "score": (*_OF_THE_MODEL, "draw_threshold"),
+    "infer": ("predictions", "metric.", "dataset.annotations", "dataset.list", "export"),
+    "check": (*_OF_THE_MODEL, "predictions", "draw_threshold", "export"),
+}
+
 
 def run_command(arguments: argparse.Namespace) -> None:
-    config = load_config(arguments.config, overrides_of(arguments))
+    overrides = overrides_of(arguments)
+    config = load_config(arguments.config, overrides)
+    if unused := [key for key in overrides if key.startswith(_UNUSED[arguments.command])]:
+        console.say(f"Note: {arguments.command} does not use {', '.join(unused)}.", "yellow")
     commands = {
         "test": _watch if arguments.watch else _test,
         "score": _score,
@@ -30,7 +42,7 @@ def _test(config: Config, progress: ProgressBar, as_json: bool) -> None:
     progress.close()
     console.show_evaluation(evaluation, as_json)
     if evaluation.refused:
-        raise ManyProblems(list(dict.fromkeys(evaluation.refused.values())))
+        raise ManyProblems(evaluation.refused.values())
 
 
 def _watch(config: Config, progress: ProgressBar, as_json: bool) -> None:

@@ -50,11 +50,10 @@ def show_evaluation(evaluation: Evaluation, wants_json: bool, indent: int | None
     _notes(evaluation.notes)
     if evaluation.better_class_order:
         say(class_order_warning(evaluation.better_class_order), "bold yellow")
-    main_files = [n for n in ("infer.json", "metrics.json", "report.html") if n in evaluation.files]
-    say(
-        f"Wrote {', '.join(os.path.join(evaluation.output_dir, name) for name in main_files)}",
-        "dim",
+    written = dict.fromkeys(
+        name.partition("/")[0] + "/" * ("/" in name) for name in evaluation.files
     )
+    say(f"Wrote to {evaluation.output_dir}: {', '.join(written)}", "dim")
     if wants_json:
         return _json(evaluation, indent)
     _print(f"Protocol: {evaluation.protocol} ({_rules(evaluation)})")
@@ -67,7 +66,11 @@ def show_inference(inference: "Inference", wants_json: bool) -> None:
     if wants_json:
         return _json(inference)
     rows = [[name, f"{count:,}"] for name, count in inference.drawn.items()]
-    _table(tables.Table("Drawn", ["Class", "Detections"], rows))
+    _table(
+        tables.Table(
+            f"Drawn, from score {inference.draw_threshold:g} up", ["Class", "Detections"], rows
+        )
+    )
     infer_json, pictures = (
         os.path.join(inference.output_dir, n) for n in ("infer.json", "pictures")
     )

@@ -13,7 +13,7 @@ import msgspec
 from ppdet_eval import limits
 from ppdet_eval.config.schema import KEYS, SECTIONS, Config, as_list, impossible_values
 from ppdet_eval.config.yaml_values import BASE, parse_yaml
-from ppdet_eval.errors import InputError, Problems, did_you_mean
+from ppdet_eval.errors import InputError, Problems, did_you_mean, list_hint
 from ppdet_eval.files import AnyPath, expand, read_text
 
 Settings = dict[str, Any]  # by dotted key
@@ -48,8 +48,12 @@ def _read(path: Path, heirs: list[str], opened: list[Path], problems: Problems) 
     if isinstance(bases, dict) or not all(isinstance(base, str) for base in as_list(bases)):
         raise InputError(f"{path}: {BASE} must be a file name or a list of them.")
     for base in as_list(bases):
+        if not os.path.exists(place := path.parent / _from_home(base)):
+            raise InputError(
+                f"{path}: its {BASE}, {place}, does not exist. It starts from this file."
+            )
         lineage = [*heirs, os.path.realpath(path)]
-        inherited = _merge(inherited, _read(path.parent / base, lineage, opened, problems))
+        inherited = _merge(inherited, _read(place, lineage, opened, problems))
     inherited.pop("fallback", None)  # an heir's missing data is a mistake, not a fresh clone
     return _merge(inherited, _checked(own, f"{path}: ", problems))
 
@@ -71,7 +75,16 @@ def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
 
 
 def _plain(value: object) -> object:
+    if hasattr(value, "tolist"):  # NumPy's numbers and arrays
+        return value.tolist()
     return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _from_home(value: Any) -> Any:
+    """A shell expands the ~ in `weights=~/a`, but not in `dataset.images=~/a` or in a file."""
+    if isinstance(value, list):
+        return list(map(_from_home, value))
+    return os.path.expanduser(value) if isinstance(value, str) and value[:2] == "~/" else value
 
 
 def _checked(settings: Settings, source: str, problems: Problems) -> Settings:
@@ -83,14 +96,16 @@ def _checked(settings: Settings, source: str, problems: Problems) -> Settings:
             problems.add(f"{source}{key!r} is not a setting.{_nearest_key(key)}")
             continue
         try:
-            value = msgspec.convert(value, KEYS[key].type, strict=False)
+            value = msgspec.convert(_from_home(value), KEYS[key].type, strict=False)
             json.dumps(value)  # metrics.json records every setting
             checked = _merge(checked, {key: value})
         except (msgspec.ValidationError, TypeError, ValueError, OverflowError) as error:
-            cause = re.sub(r" - at .*|`", "", str(error))
+            cause, default = re.sub(r" - at .*|`", "", str(error)), KEYS[key].default
+            hint = list_hint(value) if isinstance(value, str) else ""
+            example = f" The default is {json.dumps(default)}." if default else ""
             problems.add(
-                f"{source}{key} cannot be {reprlib.repr(value)} ({cause}). "
-                f"It sets: {KEYS[key].description}."
+                f"{source}{key} cannot be {reprlib.repr(value)} ({cause}). It sets: "
+                f"{KEYS[key].description}.{example}{hint}"
             )
     return checked
 

@@ -133,11 +133,11 @@ class Config(Section, frozen=True):
     output_dir: Annotated[
         Text | None, text("null is output for test, output/score and output/infer for the others")
     ] = None
-    overwrite: Annotated[bool, about("replace results that another command wrote")] = False
+    overwrite: Annotated[bool, about("replace files that this command did not write")] = False
     engine: Annotated[
         Literal["auto", "paddle", "ncnn"], about("paddle, ncnn, or auto: paddle on a GPU")
     ] = "auto"
-    threads: Annotated[Count | Auto, about("images that a CPU computes at once")] = "auto"
+    threads: Annotated[Count | Auto, about("the CPU cores to compute on")] = "auto"
     store: Annotated[bool, about("keep predictions under output_dir, and reuse them")] = True
     cluster: Annotated[Text | None, text("a Dask scheduler's address, or local")] = None
     find_best: Annotated[bool, about("drop checkpoints once they are clearly behind")] = False
@@ -204,6 +204,8 @@ def impossible_values(config: Config) -> Iterator[str]:
         yield "model.factory needs the Paddle engine. Set engine=auto."
     if model.args and not model.factory:
         yield "model.args is set, but model.factory, which takes them, is not."
+    if min(config.reader.mean) > 1:
+        yield "reader.mean and reader.std are of pixels scaled to 0..1. Divide them by 255."
     if 0 in (config.nms.nms_top_k, config.nms.keep_top_k):
         yield "nms.nms_top_k and nms.keep_top_k cannot be 0. Use -1 for no limit."
     if config.metric.resamples != "auto" and 0 < config.metric.resamples < 100:

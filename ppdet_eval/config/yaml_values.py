@@ -8,7 +8,7 @@ import yaml
 
 from ppdet_eval import limits
 from ppdet_eval.config.schema import KEYS, SECTIONS
-from ppdet_eval.errors import InputError
+from ppdet_eval.errors import InputError, some_of
 
 BASE = "_BASE_"
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
@@ -95,7 +95,9 @@ def _flatten(loader: _Loader, node: yaml.Node, key: str) -> Iterator[tuple[str, 
         for name, value in node.value:
             yield from _flatten(loader, value, f"{key}.{name.value}" if key else name.value)
     elif node.tag != _NULL:
-        raise InputError(f"{key or 'a config'} must hold 'key: value' lines, with the space.")
+        inner = some_of(name for name in KEYS if name.startswith(f"{key}."))
+        what = f"{key} is a section, with the keys {inner}. In a file it" if key else "a config"
+        raise InputError(f"{what} must hold 'key: value' lines, with the space.")
 
 
 def _refuse_repeated_keys(node: yaml.MappingNode) -> None:

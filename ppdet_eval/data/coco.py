@@ -6,14 +6,13 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
-from ppdet_eval import limits
 from ppdet_eval.arrays import Floats
 from ppdet_eval.boxes import Truth, box_area, is_usable, with_ordered_corners
-from ppdet_eval.data.json_files import parse_json
+from ppdet_eval.data.json_files import parse_json, read_json_bytes
 from ppdet_eval.data.labels import CocoIds, Labels
 from ppdet_eval.data.names import stem_of
 from ppdet_eval.errors import Problems
-from ppdet_eval.files import decode, digest_of, read_bytes
+from ppdet_eval.files import digest_of
 
 Xywh = tuple[float, float, float, float]
 
@@ -51,7 +50,7 @@ def corners_of(xywh: Floats) -> Floats:
 
 
 def read_coco(path: str, problems: Problems) -> Labels:
-    data = decode(read_bytes(path, limits.JSON_BYTES)).encode(errors="replace")
+    data = read_json_bytes(path)
     file = parse_json(data, CocoLabels, path, "COCO labels, or else a folder of VOC XML")
     images = sorted(file.images, key=lambda image: (isinstance(image.id, str), image.id))
     categories = sorted(file.categories, key=lambda category: category.id)

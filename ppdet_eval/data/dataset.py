@@ -1,5 +1,6 @@
 """A data set, read and checked: its images, its classes and the truth about them."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -27,6 +28,7 @@ class Dataset:
     truth: Truth
     sizes: Floats  # [images, 2] width and height; 0 where unknown
     pictures: "dict[str, Picture]"  # by name; empty without dataset.images
+    ignored: Counter[str]  # boxes outside metric.only_classes, by class
 
     @property
     def names(self) -> list[str]:
@@ -50,6 +52,9 @@ class Dataset:
                 f"Counted as background, for want of a label file: "
                 f"{count_of(len(roster.unlabelled), 'image')} ({some_of(roster.unlabelled)})."
             )
+        if self.ignored:
+            counts = (f"{name} ({count_of(n, 'box')})" for name, n in self.ignored.most_common())
+            yield f"Ignored, as not in metric.only_classes: {some_of(counts, 5)}."
         if roster.skipped:
             yield f"Skipped for want of a label file: {count_of(len(roster.skipped), 'image')}."
 
@@ -107,9 +112,10 @@ def survey_dataset(
         _refuse_unknown_classes(truth, labels, classes, problems)
     wanted = {name: index for index, name in enumerate(classes) if not only or name in only}
     class_index = np.array([wanted.get(name, -1) for name in labels.classes], int)
+    ignored = Counter(labels.classes[label] for label in truth.label[class_index[truth.label] < 0])
     truth = replace(truth, image=image_index[truth.image], label=class_index[truth.label])
     scored = np.array([name in wanted for name in classes], bool)
-    return Dataset(roster, classes, scored, truth[truth.label >= 0], sizes, pictures)
+    return Dataset(roster, classes, scored, truth[truth.label >= 0], sizes, pictures, ignored)
 
 
 def _inspect(roster: Roster, whole: bool, problems: Problems) -> "dict[str, Picture]":

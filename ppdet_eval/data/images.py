@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from PIL import ExifTags, Image
+from PIL.JpegImagePlugin import JpegImageFile
 
 from ppdet_eval import limits
 from ppdet_eval.errors import InputError, Problems
@@ -73,10 +74,14 @@ def _inspect_whole(path: str) -> Picture:
     data = read_bytes(path, limits.IMAGE_BYTES)
     with _opened(path, io.BytesIO(data)) as image:
         picture = _describe(path, image)
-        if image.format == "PNG":
+        if isinstance(image, JpegImageFile):
+            # The header may hold a thumbnail, with an end of its own.
+            header = 2 + sum(len(segment) + 4 for _, segment in image.applist)
+            if data.find(_JPEG_END, header) < 0:
+                raise EOFError
+        elif image.format == "PNG":
             image.verify()
-        elif not (image.format == "JPEG" and data.endswith(_JPEG_END)):
-            image.draft(None, (1, 1))
+        else:
             image.load()
     return picture._replace(digest=digest_of(data))
 
@@ -84,6 +89,8 @@ def _inspect_whole(path: str) -> Picture:
 def _describe(path: str, image: Image.Image) -> Picture:
     if image.width * image.height > limits.IMAGE_PIXELS:
         raise Image.DecompressionBombError
+    if image.mode in ("F", "I"):
+        raise InputError(f"{path}: its pixels are signed or have 32 bits. Save it with 8 or 16.")
     picture = Picture(path, *image.size)
     # The base class reads the header alone; the PNG class would decode every pixel.
     orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, UPRIGHT)
@@ -103,6 +110,8 @@ def _opened(path: str, source: str | io.BytesIO) -> Iterator[Image.Image]:
         raise InputError(
             f"{path}: it is past the limit of {limits.IMAGE_PIXELS:,} pixels. Scale it down."
         ) from None
+    except InputError:
+        raise
     except Exception as error:  # Pillow raises many kinds for damaged files
         if not os.path.isfile(path) or isinstance(error, PermissionError):
             raise InputError(f"{path}: cannot read this image ({error}).") from None

@@ -5,9 +5,16 @@ from typing import TypeVar
 
 import msgspec
 
+from ppdet_eval import limits
 from ppdet_eval.errors import InputError
+from ppdet_eval.files import read_text
 
 T = TypeVar("T")
+
+
+def read_json_bytes(path: str) -> bytes:
+    """As UTF-8, however the file was saved."""
+    return read_text(path, limits.JSON_BYTES).encode(errors="replace")
 
 
 def parse_json(source: bytes | msgspec.Raw, layout: type[T], where: str, expected: str) -> T:

@@ -1,17 +1,19 @@
 """Which files a setting points at, and what each is called."""
 
 import os
-from collections import Counter, defaultdict
+import re
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Container, Iterable
 from pathlib import Path
 
-from ppdet_eval.errors import InputError, Problems
+from ppdet_eval.errors import InputError, Problems, list_hint
 from ppdet_eval.files import expand, list_folder, natural_key, readable
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 CHECKPOINT_SUFFIXES = (".pdparams", ".safetensors")
 TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
 _NOT_PREDICTIONS = ("metrics.json", "labels.json")
+_UNSAFE_IN_FILE_NAMES = re.compile(r'[\x00-\x1f<>:"/\\|?*]')
 
 
 def stem_of(path: str, suffixes: tuple[str, ...] = (*IMAGE_SUFFIXES, ".xml")) -> str:
@@ -59,18 +61,31 @@ def find_checkpoints(places: list[str], must_exist: bool = True) -> list[Path]:
     return _gather(places, CHECKPOINT_SUFFIXES, checkpoints_at, "weights", must_exist)
 
 
-def find_predictions(places: list[str], class_count: int) -> dict[str, list[Path]]:
+def find_predictions(places: list[str], classes: list[str]) -> dict[str, list[Path]]:
     """The files of each set: one JSON file, or the text files of one folder, a class in each."""
 
     def predictions_at(place: str) -> list[Path]:
         files = _files_under(expand(place))
         sets = [f for f in files if f.suffix.lower() == ".json" and f.name not in _NOT_PREDICTIONS]
-        return sets or list(filter(is_text_file, files))
+        texts = list(filter(is_text_file, files))
+        # Beside JSON files, a folder of text is logs or tables, unless it names a class.
+        folders = {f.parent for f in texts if not sets or classes_named_by(f.name, classes)}
+        return sets + [f for f in texts if f.parent in folders - {each.parent for each in sets}]
 
     sets = defaultdict(list)
     for path in _gather(places, (".json",), predictions_at, "predictions", must_exist=True):
-        sets[path.parent if is_text_file(path) and class_count > 1 else path].append(path)
+        sets[path.parent if is_text_file(path) and len(classes) > 1 else path].append(path)
     return {name: sets[path] for name, path in name_uniquely(list(sets)).items()}
+
+
+def classes_named_by(path: str, classes: list[str]) -> list[int]:
+    """Those whose names stand in a text file's stem, between underscores or its ends."""
+    stem = stem_of(path, TEXT_SUFFIXES)
+    return [label for label, name in enumerate(classes) if f"_{as_file_name(name)}_" in f"_{stem}_"]
+
+
+def as_file_name(name: str) -> str:
+    return _UNSAFE_IN_FILE_NAMES.sub("-", name)[:60]
 
 
 def is_text_file(path: Path) -> bool:
@@ -92,7 +107,9 @@ def _gather(
         spellings = [Path(place + suffix) for suffix in ("", *optional_suffixes)]
         found = [path for path in spellings if os.path.isfile(path)][:1] or search(place)
         if must_exist and not found:
-            problems.add(f"{key}: none are at {place}. Paths start from {os.getcwd()}.")
+            problems.add(
+                f"{key}: none are at {place}. Paths start from {os.getcwd()}.{list_hint(place)}"
+            )
         paths |= {os.path.abspath(path): path for path in found}
     problems.raise_if_any()
     return list(paths.values())
@@ -100,9 +117,16 @@ def _gather(
 
 def _files_under(matches: list[str]) -> list[Path]:
     files = [Path(match) for match in matches if not os.path.isdir(match)]
-    for match in matches:
-        for folder, inner, names in os.walk(match):
+    waiting, seen = deque(filter(os.path.isdir, matches)), set()
+    while waiting:
+        for folder, inner, names in os.walk(waiting.popleft()):
+            if os.path.realpath(folder) in seen:
+                inner.clear()
+                continue
+            seen.add(os.path.realpath(folder))
             inner[:] = [name for name in inner if not name.startswith(".")]
+            # Links come last, so that a folder with a `latest` link to it keeps its own name.
+            waiting += filter(os.path.islink, (os.path.join(folder, name) for name in inner))
             files += [Path(folder, name) for name in names if not name.startswith(".")]
     return files
 

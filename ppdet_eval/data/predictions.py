@@ -6,28 +6,29 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, count
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 import numpy as np
 
-from ppdet_eval import limits
 from ppdet_eval.arrays import Floats, Ints
 from ppdet_eval.boxes import Detections, is_usable
 from ppdet_eval.config.schema import DatasetSettings
 from ppdet_eval.data.coco import Xywh, corners_of
 from ppdet_eval.data.dataset import Dataset
-from ppdet_eval.data.json_files import parse_json
+from ppdet_eval.data.json_files import parse_json, read_json_bytes
 from ppdet_eval.data.names import image_name, is_text_file
 from ppdet_eval.data.roster import refuse_lookalikes
 from ppdet_eval.data.text_predictions import read_text_predictions
 from ppdet_eval.errors import InputError, Problems, count_of, some_of
-from ppdet_eval.files import decode, digest_of, read_bytes
+from ppdet_eval.files import digest_of
 
 _INFER_LAYOUT = "[[image, [[class, score, xmin, ymin, xmax, ymax], ...]], ...]"
 _COCO_LAYOUT = "COCO results, each with image_id, category_id, bbox and score"
 _STARTS_AS_COCO = re.compile(rb"\s*\[\s*\{")
 _RESULTS_AT_ONCE = 4_000  # Python objects take ten times the memory of arrays
 
+Layout = Literal["infer", "coco", "text"]
 Rows = list[tuple[float, float, float, float, float, float]]
 
 
@@ -44,6 +45,7 @@ class Predictions:
     names: list[str]  # what `detections.image` points at
     detections: Detections
     digest: str
+    layout: Layout
 
     def on(self, dataset: Dataset) -> Detections:
         """The detections on the images that count, in the data set's order of images."""
@@ -51,16 +53,31 @@ class Predictions:
         moved = replace(self.detections, image=index[self.detections.image])
         return moved[moved.image >= 0]
 
+    def names_its_classes(self, dataset: Dataset) -> bool:
+        """Otherwise it numbers them, and their order in `classes` matters."""
+        return self.layout == "text" or (
+            self.layout == "coco" and bool(dataset.roster.labels.coco_ids)
+        )
+
     def notes(self, dataset: Dataset) -> Iterator[str]:
         named, boxes = set(self.names), self.detections.box
-        with_boxes = (dataset.names[index] for index in np.unique(dataset.truth.image).tolist())
-        if silent := [name for name in with_boxes if name not in named]:
+        with_boxes = {dataset.names[index] for index in np.unique(dataset.truth.image).tolist()}
+        unnamed = [name for name in dataset.names if name not in named]
+        if silent := [name for name in unnamed if name in with_boxes]:
             yield (
                 f"The predictions do not mention {count_of(len(silent), 'labelled image')} "
                 f"({some_of(silent)}). Every box there is a miss."
             )
+        # The other layouts have no way to list an image without detections.
+        if self.layout == "infer" and (empty := [n for n in unnamed if n not in with_boxes]):
+            yield (
+                f"The predictions do not mention {count_of(len(empty), 'background image')} "
+                f"({some_of(empty)}). If the model never saw them, false alarms are undercounted."
+            )
         if outside := named & dataset.roster.outside:
             yield f"Left out, as not in dataset.list: {count_of(len(outside), 'predicted image')}."
+        if len(boxes) and boxes.max() <= 1.5 < dataset.truth.box.max():
+            yield "Every box lies within about one pixel. Are they fractions of the image?"
         if np.count_nonzero(boxes[:, 2] < boxes[:, 0]) > len(boxes) / 10:
             yield "Many boxes have xmax below xmin. Are their columns x, y, width, height?"
 
@@ -68,11 +85,15 @@ class Predictions:
 def read_predictions(paths: list[Path], dataset: Dataset) -> Predictions:
     """One set of predictions, as `find_predictions` gives it."""
     path = paths[0] if len(paths) == 1 else paths[0].parent
+    layout: Layout
     if is_text_file(paths[0]):
-        files = sorted(map(str, paths))
+        files, layout = sorted(map(str, paths)), "text"
         names, detections, digest = read_text_predictions(files, dataset.classes, dataset.scored)
     else:
-        names, detections, digest = _read_json(str(path), dataset)
+        data = read_json_bytes(str(path))
+        digest, layout = digest_of(data), "coco" if _STARTS_AS_COCO.match(data) else "infer"
+        read = _read_coco_results if layout == "coco" else _read_infer_json
+        names, detections = read(data, str(path), dataset)
     roster = dataset.roster
     known = dataset.index_of.keys() | roster.outside | roster.skipped
     spellings: dict[str, str] = {}
@@ -86,7 +107,7 @@ def read_predictions(paths: list[Path], dataset: Dataset) -> Predictions:
             f"{path}: its images ({some_of(names)}) match none of the data set's "
             f"({some_of(dataset.names)}). Are these the right labels?"
         )
-    return Predictions(str(path), names, detections, digest)
+    return Predictions(str(path), names, detections, digest, layout)
 
 
 def including_images_of(dataset: Dataset, names: set[str], settings: DatasetSettings) -> Dataset:
@@ -113,14 +134,7 @@ def check_classes(labels: Floats, class_count: int, source: str) -> None:
         )
 
 
-def _read_json(path: str, dataset: Dataset) -> tuple[list[str], Detections, str]:
-    data = decode(read_bytes(path, limits.JSON_BYTES)).encode(errors="replace")
-    if _STARTS_AS_COCO.match(data):
-        return *_read_coco_results(data, path, dataset), digest_of(data)
-    return *_read_infer_json(data, path, len(dataset.classes)), digest_of(data)
-
-
-def _read_infer_json(data: bytes, path: str, class_count: int) -> tuple[list[str], Detections]:
+def _read_infer_json(data: bytes, path: str, dataset: Dataset) -> tuple[list[str], Detections]:
     entries = parse_json(data, list[tuple[str | int, msgspec.Raw]], path, _INFER_LAYOUT)
     problems = Problems()
     tables: dict[str, Floats] = {}
@@ -140,7 +154,7 @@ def _read_infer_json(data: bytes, path: str, class_count: int) -> tuple[list[str
     table = np.concatenate([np.empty((0, 6)), *tables.values()])
     del tables, entries
     _check_finite(table, image, names, path)
-    check_classes(table[:, 0], class_count, path)
+    check_classes(table[:, 0], len(dataset.classes), path)
     return names, Detections.from_rows(image, table)
 
 

@@ -50,7 +50,7 @@ def take_roster(settings: DatasetSettings, needs_images: bool, problems: Problem
     images, backgrounds, xmls, coco = _locate(settings, problems)
     label_names = set(coco.names if coco else xmls)
     if settings.list:
-        wanted = _listed(settings.list, images, xmls, label_names, needs_images, problems)
+        wanted = _listed(settings.list, settings, images, xmls, label_names, needs_images, problems)
         label_names |= xmls.keys()
     else:
         wanted = set(images) or label_names - backgrounds.keys()
@@ -73,7 +73,7 @@ def take_roster(settings: DatasetSettings, needs_images: bool, problems: Problem
         for name in sorted((wanted if settings.list else label_names) - {*images, *backgrounds}):
             problems.add(
                 f"{settings.list or xmls.get(name, settings.annotations)}: the image {name!r} is "
-                f"not in {settings.images}. Add the image, or remove its entry."
+                f"not in {settings.images}. Add it, or name the images to use in a dataset.list."
             )
     for name in sorted(backgrounds.keys() & images.keys()):
         if not os.path.samefile(images[name], backgrounds[name]):
@@ -121,28 +121,34 @@ def _locate(
             xmls = by_stem([place], problems)
         elif place:
             coco = read_coco(place, problems)
+    if settings.list and not os.path.exists(settings.list):
+        absent.add(
+            f"dataset.list: {settings.list} does not exist. Paths start from {os.getcwd()}. "
+            "To use every image, set dataset.list=null."
+        )
     absent.raise_if_any()
     return pictures["images"], pictures["backgrounds"], xmls, coco
 
 
 def _listed(
     path: str,
+    settings: DatasetSettings,
     images: dict[str, str],
     xmls: dict[str, str],
     label_names: set[str],
     needs_images: bool,
     problems: Problems,
 ) -> set[str]:
-    """The names in a list. The paths in a list of pairs are added to `images` and `xmls`."""
+    """The names in a list. Pairs add their paths to `images` and `xmls`, unless those are set."""
     entries = read_image_list(path, label_names | images.keys())
     pairs = [(entry.name, entry.image, entry.xml) for entry in entries if entry.image and entry.xml]
     paired_images = by_stem((image for _, image, _ in pairs), problems)
-    if needs_images or any(map(os.path.exists, paired_images.values())):
+    if not settings.images and (needs_images or any(map(os.path.exists, paired_images.values()))):
         images |= paired_images
-    for folder in {os.path.dirname(xml) or "." for _, _, xml in pairs}:
-        if os.path.isdir(folder):  # the labels of images outside the list lie here too
-            xmls |= by_stem(list_folder(folder, (".xml",)), problems)
-    xmls |= {name: xml for name, _, xml in pairs}
+    if not settings.annotations:
+        for folder in filter(os.path.isdir, {os.path.dirname(xml) or "." for _, _, xml in pairs}):
+            xmls |= by_stem(list_folder(folder, (".xml",)), problems)  # unlisted labels too
+        xmls |= {name: xml for name, _, xml in pairs}
     names = {entry.name for entry in entries}
     refuse_lookalikes(names - label_names - xmls.keys() - images.keys(), label_names, path)
     return names

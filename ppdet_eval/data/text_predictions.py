@@ -10,13 +10,12 @@ import numpy as np
 from ppdet_eval import limits
 from ppdet_eval.arrays import Bools
 from ppdet_eval.boxes import Detections, is_usable
-from ppdet_eval.data.names import TEXT_SUFFIXES, stem_of
+from ppdet_eval.data.names import TEXT_SUFFIXES, as_file_name, classes_named_by, stem_of
 from ppdet_eval.errors import InputError, Problems, some_of
 from ppdet_eval.files import digest_of, read_text
 
 COLUMNS = ("image", "score", "xmin", "ymin", "xmax", "ymax")
-_UNSAFE_IN_FILE_NAMES = re.compile(r'[\x00-\x1f<>:"/\\|?*]')
-_PADDED_MARK = re.compile(r"[,;](\s|$)|\s[,;]")
+_SPLIT_BY_MARKS = re.compile(r"[,;](\s|$|\S*[,;])|\s[,;]")  # unlike a decimal comma
 # What the headings of the five numbers may say. Other headings, such as width, mean other columns.
 _FOREIGN_HEADING = re.compile(r"^(w|h|cx|cy|xc|yc)$|width|height|cent[er]", re.IGNORECASE)
 _HEADING_PLACES = [
@@ -27,7 +26,7 @@ _HEADING_PLACES = [
 
 def file_name_of(index: int, name: str) -> str:
     """With the index, since `Linnaeus.txt` and `linnaeus.txt` are one file on Windows and macOS."""
-    return f"{index}_{_safe(name)}.txt"
+    return f"{index}_{as_file_name(name)}.txt"
 
 
 def read_text_predictions(
@@ -46,19 +45,15 @@ def read_text_predictions(
                     f"{taken[label]} and {path} both hold {classes[label]!r}. Keep one."
                 )
             text = read_text(path, limits.JSON_BYTES)
-            digests.append(digest_of(text.encode(errors="replace")).encode())
+            digests.append(digest_of(f"{label}\n{text}".encode(errors="replace")).encode())
             parts.append(_parse(text, path, label, images))
     problems.raise_if_any()
     return list(images), Detections.join(parts), digest_of(*digests)
 
 
-def _safe(name: str) -> str:
-    return _UNSAFE_IN_FILE_NAMES.sub("-", name)[:60]
-
-
 def _class_of(path: str, classes: list[str], only_class: int | None) -> int:
     stem = stem_of(path, TEXT_SUFFIXES)
-    held = [label for label, name in enumerate(classes) if f"_{_safe(name)}_" in f"_{stem}_"]
+    held = classes_named_by(path, classes)
     longest = max((len(classes[label]) for label in held), default=0)
     as_written = [label for label in held if file_name_of(label, classes[label]) == f"{stem}.txt"]
     labels = as_written or [label for label in held if len(classes[label]) == longest]
@@ -105,7 +100,7 @@ def _rows(text: str, path: str) -> Iterator[tuple[int, list[str]]]:
     lines = text.splitlines()
     for number, line in enumerate(lines, 1):
         cells = line.rsplit(None, 5)  # from the right, so that image names keep their spaces
-        if len(cells) != 6 or '"' in line or _PADDED_MARK.search(line):
+        if len(cells) != 6 or '"' in line or _SPLIT_BY_MARKS.search(line):
             delimiter = next((mark for mark in "\t;," if line.count(mark) >= 5), " ")
             try:
                 cells = next(csv.reader([line.strip()], delimiter=delimiter, skipinitialspace=True))

@@ -60,9 +60,8 @@ def _parse(text: str, path: str) -> ET.Element:
         ) from None
     if text.count("</") > limits.XML_DEPTH:  # fewer elements cannot nest that deep
         _check_depth(root, path)
-    if root.tag != "annotation":
-        for element in root.iter():
-            element.tag = element.tag.rpartition("}")[2].lower()
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2].lower()
     if root.tag != "annotation":
         raise InputError(
             f"{path}: it starts with <{root.tag}>, not <annotation>. Export it as Pascal VOC."

@@ -45,7 +45,7 @@ class Cluster:
         if not self._client.nthreads():
             self._progress.say(f"Waiting for a worker to join {self._address}.")
         with self._reporting_faults():
-            arguments = config.engine, bool(config.model.factory)
+            arguments = config.engine, bool(config.model.factory), self._threads
             runtime: Runtime = self._client.submit(local_runtime, *arguments, pure=False).result()
             return runtime
 
@@ -116,7 +116,7 @@ def _run_on_worker(parcel: _Parcel) -> list[Outcome]:
             ) from None
         predictor = _predictor(parcel.threads)
         if job != predictor.job:
-            _require_same_model(job)
+            _require_same_model(job, parcel.threads)
         return list(predictor.run(job, [parcel.unit]))
 
 
@@ -127,9 +127,9 @@ def _predictor(threads: int | str) -> Predictor:
     return predictor
 
 
-def _require_same_model(job: Job) -> None:
+def _require_same_model(job: Job, threads: int | str) -> None:
     """What goes into the store must come from the software that its key names."""
-    if (own := local_runtime(job.runtime.engine, bool(job.model.factory))) != job.runtime:
+    if (own := local_runtime(job.runtime.engine, bool(job.model.factory), threads)) != job.runtime:
         raise InputError(
             f"The workers differ: one has {own}, another {job.runtime}. Install alike."
         )

@@ -55,6 +55,7 @@ class Runtime(msgspec.Struct, frozen=True):
 
     engine: str
     device: str
+    threads: int | None  # where they share an image, and so decide the order of a sum
     versions: dict[str, str]
     code_digest: str
 
@@ -100,7 +101,7 @@ class Runner(Protocol):
     def close(self) -> None: ...
 
 
-def local_runtime(engine: str, has_factory: bool) -> Runtime:
+def local_runtime(engine: str, has_factory: bool, threads: int | str) -> Runtime:
     versions: dict[str, str] = {}
     for library in (*_LIBRARIES, *_OPENCV_BUILDS):
         for distribution in metadata.distributions(name=library):
@@ -110,7 +111,14 @@ def local_runtime(engine: str, has_factory: bool) -> Runtime:
         engine = "paddle" if has_gpu or has_factory else "ncnn"
     sources = sorted(path for pattern in _CODE for path in _PACKAGE.glob(pattern))
     code_digest = digest_of(*(path.read_bytes() for path in sources))
-    return Runtime(engine, "gpu" if has_gpu else "cpu", versions, code_digest)
+    sharing = thread_count(threads) if engine == "paddle" and not has_gpu else None
+    return Runtime(engine, "gpu" if has_gpu else "cpu", sharing, versions, code_digest)
+
+
+def thread_count(threads: int | str) -> int:
+    from loky import cpu_count  # knows affinity and container quotas
+
+    return int(cpu_count() if threads == "auto" else threads)
 
 
 def gpu_count() -> int:

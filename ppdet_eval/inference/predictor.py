@@ -10,7 +10,15 @@ from ppdet_eval.config.schema import Config
 from ppdet_eval.data.images import Picture
 from ppdet_eval.errors import CheckpointError, InputError, count_of
 from ppdet_eval.inference.decode import decode
-from ppdet_eval.inference.job import Checkpoint, Job, Outcome, Runtime, Unit, local_runtime
+from ppdet_eval.inference.job import (
+    Checkpoint,
+    Job,
+    Outcome,
+    Runtime,
+    Unit,
+    local_runtime,
+    thread_count,
+)
 from ppdet_eval.inference.probe import Engine, dygraph_probe, require_finite
 from ppdet_eval.inference.suppression import multiclass_nms
 from ppdet_eval.inference.workers import in_order
@@ -31,7 +39,7 @@ class Predictor:
         self._resources = ExitStack()
 
     def runtime(self, config: Config) -> Runtime:
-        return local_runtime(config.engine, bool(config.model.factory))
+        return local_runtime(config.engine, bool(config.model.factory), self._threads)
 
     def run(self, job: Job, units: Iterable[Unit]) -> Iterator[Outcome]:
         for checkpoint, pictures in units:
@@ -48,13 +56,11 @@ class Predictor:
         self.job = self._loaded = None
 
     def _start(self, job: Job) -> None:
-        from loky import cpu_count  # knows affinity and container quotas
-
         from ppdet_eval.inference.readers import Readers
 
         self.close()
         self.job = job
-        self._cores: int = cpu_count() if self._threads == "auto" else int(self._threads)
+        self._cores = thread_count(self._threads)
         # ncnn computes one image on each core; Paddle spreads one batch over all of them.
         self._at_once = self._cores if job.runtime.engine == "ncnn" else 1
         self._batch_size = job.reader.batch_size if job.runtime.engine == "paddle" else 1

@@ -97,7 +97,7 @@ class DetectionMAP:
             only = [name for name, scored in zip(names, self._scored, strict=True) if scored]
             config = load_config(None, {**settings, "metric.only_classes": only})
         dataset = load_dataset(config)
-        files, *others = find_predictions([os.fspath(json_path)], self.num_classes).values()
+        files, *others = find_predictions([os.fspath(json_path)], names).values()
         if others:
             raise InputError(f"{json_path} holds several sets of predictions. Name one.")
         predictions = read_predictions(files, dataset)

@@ -2,7 +2,7 @@
 
 from ppdet_eval.analysis.inventory import Inventory, take_inventory
 from ppdet_eval.config.schema import Config, as_list
-from ppdet_eval.data.dataset import survey_dataset
+from ppdet_eval.data.dataset import require_truth, survey_dataset
 from ppdet_eval.errors import ManyProblems, Problems
 
 
@@ -12,6 +12,9 @@ def run_check(config: Config) -> Inventory:
     dataset = survey_dataset(config, problems, whole_images=True, guess_classes=True)
     if dataset is None:
         raise ManyProblems(problems.messages)
-    inventory = take_inventory(dataset, list(dict.fromkeys(problems.messages)))
+    if not problems.messages:
+        with problems.catching():
+            require_truth(dataset)
+    inventory = take_inventory(dataset, ManyProblems(problems.messages).messages)
     inventory.notes[:0] = as_list(config.note)
     return inventory

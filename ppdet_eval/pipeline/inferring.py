@@ -29,6 +29,7 @@ class Inference(msgspec.Struct, frozen=True):
     checkpoint: str
     images: int
     detections: int
+    draw_threshold: float
     drawn: dict[str, int]  # by class, the detections from draw_threshold up
     notes: list[str]
     output_dir: str
@@ -52,7 +53,15 @@ def run_infer(config: Config, progress: Progress) -> Inference:
     counts = np.bincount(confident.label, minlength=len(classes)).tolist()
     drawn = dict(zip(classes, counts, strict=True))
     notes = [*as_list(config.note), *notes]
-    return Inference(str(path), len(pictures), len(found), drawn, notes, str(outputs.folder))
+    return Inference(
+        str(path),
+        len(pictures),
+        len(found),
+        config.draw_threshold,
+        drawn,
+        notes,
+        str(outputs.folder),
+    )
 
 
 def _checked_inputs(config: Config) -> tuple[Path, list[str], dict[str, Picture]]:

@@ -37,6 +37,7 @@ class Entrant:
     source: str
     digest: str  # entrants with one digest have the same predictions
     dropped_after: int | None = None
+    names_its_classes: bool = False
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,7 @@ class Leaderboard:
             )
         matches, dataset = self._leader[2], self.dataset
         notes = notes_on_run(self.config, dataset, matches.protocol, self.command)
+        is_named = entrants[results.index(best)].names_its_classes
         image_digests = [picture.digest.encode() for picture in dataset.pictures.values()]
         evaluation = Evaluation(
             command=self.command,
@@ -118,7 +120,7 @@ class Leaderboard:
             refused=refused,
             results=results,
             comparison=self._comparison(ranked),
-            better_class_order=better_class_order(matches, dataset),
+            better_class_order=better_class_order(matches, dataset, is_named),
             dataset=DatasetSummary(
                 len(dataset.names),
                 len(dataset.truth),

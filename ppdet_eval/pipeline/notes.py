@@ -68,6 +68,8 @@ def notes_on_matches(
     ]:
         effect = "left out of the mean" if protocol.skips_undetected else "AP 0"
         yield f"Never detected, so {effect}: {some_of(silent, 5)}."
+    if absent := [c.name for c in scores.classes if c.all_detections.fp and not c.truths]:
+        yield f"Detected but never labelled, so left out of the mean: {some_of(absent, 5)}."
     if lost := len(protocol.load(dataset.truth, dataset.sizes)) - len(matches.truth):
         yield f"Left out with their images, which have no detections: {count_of(lost, 'box')}."
     if cut := int(dataset.scored[detections.label].sum()) - len(matches.detections):

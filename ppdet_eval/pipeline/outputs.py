@@ -1,16 +1,17 @@
 """The output folder. Files are staged, then put in place together.
 
-A ledger there records which command wrote each file. Only a command's own files are replaced, and
-only its own unchanged leftovers are removed.
+A ledger there records which command wrote each file. A command replaces or removes only its own
+files, and only while they are as it wrote them.
 """
 
 import os
 import shutil
 import signal
+import sys
 import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ from filelock import FileLock, Timeout
 
 from ppdet_eval.config.schema import Config
 from ppdet_eval.errors import InputError, some_of
-from ppdet_eval.files import digest_of, write_atomically, writing_to
+from ppdet_eval.files import digest_of, file_digest, write_atomically, writing_to
 from ppdet_eval.inference.store import Store
 
 _PRIVATE = ".ppdet_eval"
@@ -33,7 +34,7 @@ class Staged(NamedTuple):
 
 class _Entry(NamedTuple):
     command: str
-    digest: str
+    digests: list[str]  # two while the file is being replaced
 
 
 class Outputs:
@@ -43,7 +44,6 @@ class Outputs:
         self._inputs = list(inputs)
         self._private = self.folder / _PRIVATE
         self._ledger = self._private / "ledger.json"
-        self._published: dict[str, str] = {}
 
     def __enter__(self) -> "Outputs":
         with ExitStack() as cleanup, writing_to(self.folder):
@@ -67,20 +67,8 @@ class Outputs:
 
     def claim(self, names: Iterable[str]) -> None:
         """Refuses if writing any of `names` would destroy an input or someone else's file."""
-        existing = [name for name in names if os.path.lexists(self.folder / name)]
-        if inputs := self._inputs_among(existing):
-            raise InputError(
-                f"Writing {some_of(inputs)} in {self.folder} would replace this run's own input. "
-                "Choose another output_dir."
-            )
-        ledger = self._read_ledger()
-        foreign = [n for n in existing if n not in ledger or ledger[n].command != self._command]
-        if foreign and not self._overwrite:
-            owner = ledger[foreign[0]].command if foreign[0] in ledger else "something else"
-            raise InputError(
-                f"{self.folder} holds {some_of(foreign)}, written by {owner}. "
-                "Choose another output_dir, or set overwrite=true."
-            )
+        with writing_to(self.folder), self._lock() if self._private.is_dir() else nullcontext():
+            self._claim(names, self._read_ledger())
 
     def stage(self, data: bytes) -> Staged:
         digest = digest_of(data)
@@ -91,42 +79,65 @@ class Outputs:
     def publish(self, files: Mapping[str, bytes | Staged]) -> None:
         """Makes `files` this command's results. All that needs room is done before any is moved."""
         with writing_to(self.folder), self._lock():
-            self.claim(files)
-            before, moves, entries = self._read_ledger(), {}, {}
+            before, ready = self._read_ledger(), {}
+            replaced = self._claim(files, before)
+            ours = {name for name, entry in before.items() if entry.command == self._command}
+            during, after = dict(before), {name: before[name] for name in before.keys() - ours}
             for number, (name, file) in enumerate(files.items()):
                 digest = file.digest if isinstance(file, Staged) else digest_of(file)
-                entries[name] = _Entry(self._command, digest)
-                if self._published.get(name) == digest and before.get(name) == entries[name]:
+                after[name] = _Entry(self._command, [digest])
+                during[name] = _Entry(self._command, [digest, replaced.get(name, digest)])
+                if replaced.get(name) == digest:
                     continue
-                moves[name] = self._stage / f"ready-{number}"
+                ready[name] = self._stage / f"ready-{number}"
                 (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
                 if isinstance(file, Staged):
-                    shutil.copyfile(file.path, moves[name])
+                    shutil.copyfile(file.path, ready[name])
                 else:
-                    moves[name].write_bytes(file)
-            ours = [name for name, entry in before.items() if entry.command == self._command]
-            leftovers = {name: before[name] for name in ours if name not in files}
-            ledger = before | entries
-            during = self.stage(msgspec.json.encode(ledger))
-            after = self._stage / "ready-ledger"
-            after.write_bytes(
-                msgspec.json.encode({n: ledger[n] for n in ledger if n not in leftovers})
-            )
+                    ready[name].write_bytes(file)
+            ledgers = self._stage / "ledger-during", self._stage / "ledger-after"
+            for path, ledger in zip(ledgers, (during, after), strict=True):
+                path.write_bytes(msgspec.json.encode(ledger))
             with _uninterrupted():
-                during.path.replace(self._ledger)  # first, so that a kill disowns no file
-                for name, ready in moves.items():
-                    ready.replace(self.folder / name)
-                self._remove(leftovers)
-                after.replace(self._ledger)
-            self._published = {name: entry.digest for name, entry in entries.items()}
+                ledgers[0].replace(self._ledger)  # first, so that a kill disowns no file
+                for name, path in ready.items():
+                    path.replace(self.folder / name)
+                self._remove({name: before[name] for name in ours - files.keys()})
+                ledgers[1].replace(self._ledger)
+
+    def _claim(self, names: Iterable[str], ledger: dict[str, _Entry]) -> dict[str, str]:
+        """The digests of those of `names` that exist, once it is clear that they may go."""
+        existing = {n: self._digest(n) for n in names if os.path.lexists(self.folder / n)}
+        if inputs := self._inputs_among(existing):
+            raise InputError(
+                f"Writing {some_of(inputs)} in {self.folder} would replace this run's own input. "
+                "Choose another output_dir."
+            )
+        writers = {
+            name: ledger[name].command
+            for name, digest in existing.items()
+            if name in ledger and digest in ledger[name].digests
+        }
+        foreign = [name for name in existing if writers.get(name) != self._command]
+        if foreign and not self._overwrite:
+            raise InputError(
+                f"{self.folder} holds {some_of(foreign)}, last written by "
+                f"{writers.get(foreign[0], 'something else')}. "
+                "Move that away, choose another output_dir, or set overwrite=true."
+            )
+        return existing
+
+    def _digest(self, name: str) -> str:
+        with suppress(InputError):
+            return file_digest(self.folder / name, sys.maxsize)
+        return ""
 
     def _remove(self, leftovers: dict[str, _Entry]) -> None:
         for name in leftovers.keys() - self._inputs_among(leftovers):
-            path = self.folder / name
-            with suppress(OSError):
-                if digest_of(path.read_bytes()) == leftovers[name].digest:
-                    path.unlink()
-                    path.parent.rmdir()  # only if that left it empty
+            if self._digest(name) in leftovers[name].digests:
+                with suppress(OSError):
+                    (self.folder / name).unlink()
+                    (self.folder / name).parent.rmdir()  # only if that left it empty
 
     def _inputs_among(self, names: Iterable[str]) -> list[str]:
         outputs = {_identity(self.folder / name): name for name in names}

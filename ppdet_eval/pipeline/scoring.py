@@ -21,12 +21,12 @@ _MOST_KEPT_DETECTIONS = 5_000_000
 def run_score(config: Config, progress: Progress) -> Evaluation:
     places, problems = as_list(config.predictions), Problems()
     with problems.catching():
-        find_predictions(places, 1)  # so that a wrong path is reported with the labels' faults
+        find_predictions(places, [])  # so that a wrong path is reported with the labels' faults
     with problems.catching():
         dataset = load_dataset(config)
         require_truth(dataset)
     problems.raise_if_any()
-    sets = find_predictions(places, len(dataset.classes))
+    sets = find_predictions(places, dataset.classes)
     check_compared_names(config, sets)
     files = [path for paths in sets.values() for path in paths]
     outputs = Outputs(config, "score", [*files, *input_files(config, dataset)])
@@ -68,7 +68,10 @@ class _Shelf:
         for name, paths in sets.items():
             with problems.catching():
                 predictions = read_predictions(paths, dataset)
-                self.entrants.append(Entrant(name, predictions.source, predictions.digest))
+                is_named = predictions.names_its_classes(dataset)
+                self.entrants.append(
+                    Entrant(name, predictions.source, predictions.digest, None, is_named)
+                )
                 self.image_names.update(predictions.names)
                 self._sets[predictions.digest] = predictions if room > 0 else paths
                 room -= len(predictions.detections)

@@ -14,7 +14,7 @@ from ppdet_eval.config.schema import Config, as_list
 from ppdet_eval.data.dataset import load_dataset, require_truth
 from ppdet_eval.data.export import infer_json
 from ppdet_eval.data.names import find_checkpoints, name_uniquely
-from ppdet_eval.errors import CheckpointError, InputError, ManyProblems, Problems
+from ppdet_eval.errors import CheckpointError, InputError, ManyProblems, Problems, count_of
 from ppdet_eval.inference.job import Checkpoint
 from ppdet_eval.inference.sweep import Sweep, open_sweep
 from ppdet_eval.metrics.matching import Matches
@@ -40,8 +40,11 @@ def run_watch(config: Config, progress: Progress) -> Generator[Evaluation, None,
     """Never ends. A file is tested once it has stopped changing, and again if it changes later."""
     if config.find_best:
         raise InputError("find_best needs every checkpoint at the start, so it cannot watch.")
-    with _open_trial(config, progress, is_watching=True) as (trial, _):
-        progress.say(f"Watching {', '.join(as_list(config.weights))}. Ctrl-C stops.")
+    with _open_trial(config, progress, is_watching=True) as (trial, paths):
+        so_far = count_of(len(paths), "checkpoint")
+        progress.say(
+            f"Watching {', '.join(as_list(config.weights))}, with {so_far} so far. Ctrl-C stops."
+        )
         tried: dict[Path, object] = {}
         earlier = _file_states(config)
         while True:
@@ -68,9 +71,8 @@ class _Trial:
         self.sweep, self._board, self._outputs = sweep, board, outputs
         self._pictures = [board.dataset.pictures[name] for name in board.dataset.names]
         self._checkpoints: dict[Path, Checkpoint] = {}
-        self._unreadable: dict[Path, str] = {}
+        self._refused: dict[Path, str] = {}
         # These go by digest, so that files with the same content share their fate.
-        self._refused: dict[str, str] = {}
         self._dropped: dict[str, int] = {}
         self._staged: dict[str, Staged] = {}
 
@@ -79,11 +81,11 @@ class _Trial:
             hashed = [hashers.submit(Checkpoint.at, path) for path in paths]
         for path, future in zip(paths, hashed, strict=True):
             self._checkpoints.pop(path, None)
-            self._unreadable.pop(path, None)
+            self._refused.pop(path, None)
             try:
                 self._checkpoints[path] = future.result()
             except CheckpointError as error:
-                self._unreadable[path] = str(error)
+                self._refused[path] = str(error)
         return [self._checkpoints[path] for path in paths if path in self._checkpoints]
 
     def race(self, checkpoints: list[Checkpoint]) -> list[Checkpoint]:
@@ -101,30 +103,33 @@ class _Trial:
 
     def finish(self, checkpoints: list[Checkpoint]) -> Iterator[CheckpointError | None]:
         """Tests each on every image, and yields after each: None, or why it was refused."""
-        for digest, found in self.sweep.predict(checkpoints, self._pictures):
-            self._refused.pop(digest, None)
+        firsts, twins = {each.digest: each for each in reversed(checkpoints)}, []
+        chosen = [each for each in checkpoints if each is firsts[each.digest]]
+        for digest, found in self.sweep.predict(chosen, self._pictures):
             if isinstance(found, CheckpointError):
-                self._refused[digest] = str(found)
+                self._refused[firsts[digest].path] = str(found)
+                del self._checkpoints[firsts[digest].path]
+                twins += [each for each in checkpoints if each.digest == digest][1:]
                 yield found
                 continue
             if digest not in self._board:
                 self._board.add(digest, found)
-                self._staged[digest] = self._outputs.stage(
-                    infer_json(self._board.dataset.names, found)
-                )
+                names = self._board.dataset.names
+                self._staged[digest] = self._outputs.stage(infer_json(names, found))
             yield None
+        if twins:  # the file that failed may only have been rewritten, as best_model is
+            yield from self.finish(twins)
 
     def publish(self) -> Evaluation:
         entrants, refused, board = [], {}, self._board
-        for name, path in name_uniquely([*self._checkpoints, *self._unreadable]).items():
-            digest = self._checkpoints[path].digest if path in self._checkpoints else ""
-            if digest in board or digest in self._dropped:
+        for name, path in name_uniquely([*self._checkpoints, *self._refused]).items():
+            if path in self._refused:
+                refused[name] = self._refused[path]
+            elif (digest := self._checkpoints[path].digest) in board or digest in self._dropped:
                 entrants.append(Entrant(name, str(path), digest, self._dropped.get(digest)))
-            elif reason := self._unreadable.get(path) or self._refused.get(digest):
-                refused[name] = reason
         finishers = [entrant for entrant in entrants if entrant.digest in board]
         if not finishers:
-            raise ManyProblems(list(dict.fromkeys(refused.values())))
+            raise ManyProblems(refused.values())
         evaluation, matches = board.conclude(entrants, refused, self._recall)
         runtime = self.sweep.job.runtime
         evaluation.forward_passes = self.sweep.forward_passes

@@ -103,7 +103,8 @@ def _checkpoints(evaluation: Evaluation) -> Axes:
             label="dropped early",
         )
     ticks = np.arange(0, len(results), -(-len(results) // 20))
-    shared = re.sub(r"[^\W_]*$", "", commonprefix([result.name for result in results]))
+    start = commonprefix([result.name for result in results])  # noqa: RUF071 (they are not paths)
+    shared = re.sub(r"[^\W_]*$", "", start)  # up to the last whole word
     names = [shortened(results[tick].name.removeprefix(shared), 22) for tick in ticks]
     crowded = len(names) * max(map(len, names)) > 110
     axes.set_xticks(ticks, names, rotation=35 * crowded, ha="right" if crowded else "center")

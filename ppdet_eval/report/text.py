@@ -46,6 +46,11 @@ def shortened(name: str, most: int = 28) -> str:
 
 
 def class_order_warning(order: ClassOrder) -> str:
+    if order.renames:
+        return (
+            f"The predictions' classes look mixed up. The mAP would be {percent(order.mAP)}% with "
+            f"them renamed: {json.dumps(order.renames, ensure_ascii=False)}"
+        )
     return (
         f"The class list looks out of order. The mAP would be {percent(order.mAP)}% with "
         f"classes: {json.dumps(order.classes, ensure_ascii=False)}"
@@ -64,11 +69,18 @@ def verdict(results: list[Result], best: Result, image_count: int) -> str:
         [result.name for result in others if result.standing == standing]
         for standing in ("tied", "behind", "dropped")
     )
-    if len(behind) + len(dropped) == len(others):
+    if len(behind) == len(others):
         return f"{best.name} is best, ahead of every other by more than chance on {images}."
-    if not tied:
-        return f"{best.name} scores highest. Without intervals, its lead may be chance."
-    rest = len(behind) + len(dropped)
-    trailing = f" The other {rest} are behind." if rest > 1 else " One other is behind." * rest
-    peers = some_of(tied, 6)
-    return f"{best.name} scores highest, but {images} cannot tell it from {peers}.{trailing}"
+    sentences = [f"{best.name} scores highest."]
+    if tied:
+        luck = f", allowing for the luck of the best of {len(results)}" * (len(results) > 2)
+        doubt = f"{images} cannot tell it from {some_of(tied, 6)}{luck}"
+        sentences = [f"{best.name} scores highest, but {doubt}."]
+    elif len(behind) + len(dropped) < len(others):
+        sentences.append("Without intervals, its lead may be chance.")
+    for names, fate in ((behind, "behind"), (dropped, "out of the race")):
+        if names:
+            sentences.append(
+                f"{count_of(len(names), 'other')} {'are' if names[1:] else 'is'} {fate}."
+            )
+    return " ".join(sentences)

@@ -88,6 +88,16 @@ def test_the_class_list_that_fits_is_printed(cli, tmp_path, order, skill):
     assert (warning in outcome.err) == ("out of order" in outcome.err) == (order != sorted(order))
 
 
+def test_misnamed_text_files_get_a_renaming(cli, tmp_path):
+    world = World.draw(60, classes=3)
+    settings = *write_scoring_files(tmp_path, world, {"a": world.detect(2, seed=0)}), "report=false"
+    cli("score", "-o", *settings, "export=text", "output_dir=out")
+    for old, new in (("0_class0", "class2"), ("2_class2", "class0")):
+        (tmp_path / f"out/text/{old}.txt").rename(f"out/text/{new}.txt")
+    outcome = cli("score", "-o", *settings, "predictions=out/text")
+    assert 'renamed: {"class0": "class2", "class2": "class0"}' in outcome.err
+
+
 def test_check_takes_stock(pets, cli):
     write_image("images/copy.jpg", seed=1)
     write(

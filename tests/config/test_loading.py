@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from ppdet_eval.cli.arguments import overrides_of, parse_arguments
@@ -69,11 +70,16 @@ def test_any_encoding(encoding):
         ("model: {anchor_masks: [[9], [1], [2]]}", "must pick from the 9 anchors"),
         ("engine: ncnn\nmodel: {factory: 'a:b'}", "needs the Paddle engine"),
         ("engine: ncnn\nengine: paddle", "line 2 sets engine a second time"),
+        ("_base_: a.yml", "Did you mean '_BASE_'?"),
+        ("metric: VOC", "metric is a section, with the keys metric.protocol"),
+        ("reader: {size: 416}", "The default is [608, 608]"),
+        ("reader: {mean: [123.7, 116.3, 103.5]}", "scaled to 0..1"),
+        ("export: coco,text", "Several go in brackets: [coco,text]"),
         ("engine:ncnn", "with the space"),
         ("nms:\n\tkeep_top_k: 1", "line 2: this is not valid YAML"),
         ("engine: !!python/object/apply:os.getcwd []", "not valid YAML"),
         ("_BASE_: my.yml", "inherits from itself"),
-        ("_BASE_: gone.yml", "gone.yml: cannot read it"),
+        ("_BASE_: gone.yml", "its _BASE_, gone.yml, does not exist"),
     ],
 )
 def test_mistakes_are_named(text, message):
@@ -105,3 +111,16 @@ def test_an_override_rules_out_the_sample(key):
 
 def test_an_heir_never_falls_back():
     assert from_text(f"_BASE_: {INSECTS}\nweights: misspelt").weights == "misspelt"
+
+
+def test_the_home_folder(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    config = from_text("weights: [~/a]\ndataset: {images: ~/b}")
+    assert (config.weights, config.dataset.images) == (["/home/me/a"], "/home/me/b")
+
+
+def test_numpy_values():
+    config = load_config(
+        None, {"metric.iou_threshold": np.float64(0.55), "reader.size": np.full(2, 64)}
+    )
+    assert (config.metric.iou_threshold, config.reader.size) == (0.55, (64, 64))

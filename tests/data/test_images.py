@@ -109,3 +109,18 @@ def test_bytes_after_the_end_of_a_jpeg_are_harmless():
     clean = first_pixels()
     write("images/a.1.jpg", Path("images/a.1.jpg").read_bytes() + b"a phone's own data")
     assert (first_pixels() == clean).all()
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "MPO"])
+def test_a_jpeg_whose_end_is_zeros(kind):
+    more = {"save_all": True, "append_images": [Image.fromarray(GREY)]} if kind == "MPO" else {}
+    write_image("images/a.1.jpg", format=kind, comment=b"a thumbnail ends so: \xff\xd9", **more)
+    assert first_pixels().shape == (80, 100, 3)
+    data = Path("images/a.1.jpg").read_bytes()
+    write("images/a.1.jpg", data[:2000].ljust(len(data), b"\0"))
+    assert "truncated or damaged" in refusal(sweep)
+
+
+def test_floating_point_pixels_are_refused():
+    replace_first_image(Image.fromarray(GREY.astype(np.float32)), "a.1.tif")
+    assert "Save it with 8 or 16" in ppdet_eval.check(**TEST).problems[0]

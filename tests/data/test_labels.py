@@ -75,6 +75,7 @@ def test_gbk_that_is_also_utf8_gets_a_hint():
         ("</object>", f"{PART}</object>"),
         ("(?<=[xy])(min|max)", lambda found: {"min": "max", "max": "min"}[found[0]]),
         ("x.jpg", "a.2.jpg"),
+        ("object>", "Object>"),
         ("<annotation>", '<annotation xmlns="urn:voc" verified="yes">'),
     ],
 )
@@ -162,6 +163,7 @@ def test_labels_without_boxes_give_no_figure():
     for path in Path("xmls").iterdir():
         write(path, xml())
     assert "no mAP to give" in refusal(score)
+    assert "no mAP to give" in ppdet_eval.check(**SCORE).problems[0]
 
 
 def coco_labels():
@@ -192,3 +194,11 @@ def test_a_dangling_coco_id_is_refused(key):
     labels["annotations"][1][key] = 99
     message = refusal(score, {"dataset.annotations": write_json("labels.json", labels)})
     assert re.search(rf"annotations\[1\] has an? {key}", message)
+
+
+def test_a_misspelt_class_cannot_hide_behind_only_classes():
+    misspelt = ["CAT", "dog"]
+    assert "Did you mean 'CAT'?" in refusal(score, {"classes": misspelt})
+    notes = score({"classes": misspelt, "metric.only_classes": misspelt}).notes
+    assert "Ignored, as not in metric.only_classes: cat (2 boxes)." in notes
+    assert "Detected but never labelled, so left out of the mean: CAT." in notes

@@ -34,3 +34,10 @@ def test_one_file_named_twice_is_one_checkpoint():
 
 def test_a_wrong_path_says_where_paths_start(tmp_path):
     assert f"none are at run. Paths start from {tmp_path}" in refusal(find_checkpoints, ["run"])
+
+
+def test_linked_folders_are_followed_once(tmp_path):
+    write("run/1/model.pdparams", PICKLE), write("disk/model.pdparams", PICKLE)
+    for link, target in {"run/0": "run/1", "run/2": "disk", "disk/back": "run"}.items():
+        (tmp_path / link).symlink_to(tmp_path / target)
+    assert list(name_uniquely(find_checkpoints(["run"]))) == ["1_model", "2_model"]

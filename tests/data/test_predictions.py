@@ -142,3 +142,24 @@ def test_pycocotools_accepts_the_export():
     theirs.evaluate(), theirs.accumulate(), theirs.summarize()
     assert evaluation.mAP == pytest.approx(theirs.stats[0], abs=1e-12)
     assert any("iscrowd" in note for note in evaluation.notes)
+
+
+def test_a_name_with_five_spaces_in_a_csv_file():
+    Path("xmls/a.2.xml").rename("xmls/a b c d e (1).xml")
+    write("cat.csv", "a b c d e (1),0.9,20,20,60,60")
+    assert score({"predictions": "cat.csv"}).mAP == 1 / 4
+
+
+def test_a_folder_of_sets_in_several_formats():
+    write("sets/a/cat.txt", "a.1 0.9 10 10 50 50")
+    write("sets/b/dog.txt", "a.1 0.9 10 10 50 50")
+    write("sets/logs/train.txt", "epoch 1")
+    write_json("sets/c.json", SAVED)
+    results = score({"predictions": "sets"}).results
+    assert {each.name: each.mAP for each in results} == {"a": 1 / 4, "b": 0, "c": PETS_MAP}
+
+
+def test_boxes_in_other_units_get_a_hint():
+    for box, hint in (([0.1, 0.1, 0.5, 0.6], "fractions"), ([60, 20, 30, 50], "width, height")):
+        write_json("saved.json", [["a.1", [[0, 0.05, *box]]]])
+        assert hint in " ".join(score().notes)

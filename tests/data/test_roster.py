@@ -129,3 +129,17 @@ def test_every_fault_comes_in_one_message_before_any_inference():
     message = refusal(sweep, {"weights": "nowhere"})
     assert message.startswith("3 problems")
     assert not Path("output").exists()
+
+
+def test_folders_that_are_set_win_over_the_paths_in_a_list():
+    write("list.txt", "old/a.1.jpg old/a.1.xml\nold/a.2.jpg old/a.2.xml")
+    for name in ("a.1", "a.2"):
+        write(f"old/{name}.xml", xml(("dog", 1, 1, 9, 9)))
+        write_image(f"old/{name}.jpg", seed=9)
+    assert score({"dataset.list": "list.txt"}).mAP == PETS_MAP
+    assert sweep({"dataset.list": "list.txt"}).dataset == sweep().dataset
+
+
+def test_backgrounds_that_were_never_predicted_are_pointed_out():
+    write_image("empty/b.png")
+    assert "not mention 1 background image (b)" in notes(score({"dataset.backgrounds": "empty"}))

@@ -39,7 +39,8 @@ def test_batches_and_workers_change_nothing(run, engine):
         write_image(f"more/{number}.png", number, size=(50 + number, 90))
     outputs = set()
     for count in (0, 3):
-        counts = {"reader.workers": count, "reader.batch_size": count + 1, "threads": count + 1}
+        counts = {"reader.workers": count, "reader.batch_size": count + 1}
+        counts["threads"] = count + 1 if engine == "ncnn" else 1
         sweep({"engine": engine, "store": False, "dataset.backgrounds": "more", **counts})
         outputs.add(Path("output/infer.json").read_bytes())
     assert len(outputs) == 1

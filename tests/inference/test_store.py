@@ -63,6 +63,7 @@ def test_copies_are_computed_once():
         {"reader.mean": [0, 0, 0]},
         {"model.anchors": [[9, 9]] * 9},
         {"engine": "ncnn"},
+        {"threads": 2},
     ],
 )
 def test_a_setting_that_shapes_predictions_is_part_of_the_key(change):

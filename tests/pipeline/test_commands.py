@@ -140,3 +140,33 @@ def test_inputs_are_never_replaced():
     Path("saved.json").rename("infer.json")
     onto_itself = {"predictions": "infer.json", "export": "infer", "output_dir": "."}
     assert "own input" in refusal(score, onto_itself | {"overwrite": True})
+
+
+def test_a_result_that_was_changed_since_is_not_replaced():
+    sweep()
+    write("output/infer.json", "precious")
+    assert "infer.json, last written by something else" in refusal(sweep)
+    assert Path("output/infer.json").read_text() == "precious"
+
+
+def test_a_checkpoint_outlives_the_rewriting_of_its_copy():
+    write("run/best_model.pdparams", Path("run/epoch_2.pdparams").read_bytes())
+
+    class Trainer(ppdet_eval.Progress):
+        def begin(self, *_):
+            save_tiny_checkpoint("run/best_model.pdparams", seed=3)
+
+    evaluation = sweep({"progress": Trainer()})
+    assert [each.name for each in evaluation.results] == ["epoch_1", "epoch_2"]
+    assert "changed during the run" in evaluation.refused["best_model"]
+
+
+def test_an_override_that_does_nothing_is_pointed_out(cli):
+    outcome = cli("score", *options(SCORE | {"nms.score_threshold": 0.5}))
+    assert "Note: score does not use nms.score_threshold." in outcome.err
+
+
+def test_a_forgotten_flag(cli, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        cli("test", "weights=run")
+    assert "settings after -o" in capsys.readouterr().err

@@ -37,7 +37,8 @@ def results():
 
 
 def errors(outcome):
-    return [line for line in outcome.err.splitlines() if line and "Predicting" not in line]
+    chatter = ("Predicting", "Drawing", "Note:")
+    return [line for line in outcome.err.splitlines() if line and not line.startswith(chatter)]
 
 
 @pytest.mark.parametrize("command", ["test", "infer"])
@@ -58,7 +59,7 @@ def test_a_disk_that_fills_at_any_write(cli, monkeypatch, command):
         outcome = cli(command, *options(OTHER | one | {"store": False}))
         if outcome.status == 0:
             break
-        (line,) = [line for line in errors(outcome) if "Drawing" not in line]
+        (line,) = errors(outcome)
         assert (outcome.status, "No space left on device" in line) == (1, True)
         assert results() == before
     assert room > 3
@@ -117,10 +118,15 @@ def test_no_worker_outlives_an_interrupted_run(number):
     before = results()
     command = [*tool("test", OTHER | {"reader.workers": 2, "engine": "ncnn"}), "--watch"]
     with psutil.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        wait_for(lambda: len(process.children()) == 3)  # two readers, and the probe
-        children = process.children()
-        process.send_signal(number)
-        _, err = process.communicate(timeout=60)
+        try:
+            wait_for(lambda: len(process.children()) == 3)  # two readers, and the probe
+            children = process.children()
+            wait_for(lambda: max(child.cpu_times().user for child in children) > 0.5)
+            process.send_signal(number)
+            _, err = process.communicate(timeout=60)
+        finally:
+            if process.poll() is None:
+                process.kill()
 
     def has_ended(child):
         try:
