@@ -69,7 +69,8 @@ def test_a_real_limit_on_file_size():
     score()
     before = results()
     outcome = execute(
-        tool("score", SCORE),
+        tool("score", SCORE | {"metric.protocol": "voc12"}),
+        {"PYTHONDONTWRITEBYTECODE": "1"},  # or Python would leave truncated .pyc files
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (999, 999)),
     )
     assert (outcome.status, len(errors(outcome)), results()) == (1, 1, before)
