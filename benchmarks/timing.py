@@ -49,7 +49,7 @@ def watched(command: list[str]) -> Run:
                 family = [process, *process.children(recursive=True)]
                 peak = max(peak, sum(each.memory_info().rss for each in family))
             with suppress(subprocess.TimeoutExpired):
-                output, errors = process.communicate(timeout=0.1)
+                output, errors = process.communicate(timeout=0.25)
                 break
     if process.returncode:
         raise RuntimeError(errors)

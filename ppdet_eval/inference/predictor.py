@@ -1,9 +1,10 @@
 """Runs units of work in this process: readers, then an engine, then decoding and NMS."""
 
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from itertools import islice
+from typing import NamedTuple
 
 from ppdet_eval.arrays import Floats, Pixels
 from ppdet_eval.config.schema import Config
@@ -19,7 +20,7 @@ from ppdet_eval.inference.job import (
     local_runtime,
     thread_count,
 )
-from ppdet_eval.inference.probe import Engine, dygraph_probe, require_finite
+from ppdet_eval.inference.probe import Engine, Probe, require_finite
 from ppdet_eval.inference.suppression import multiclass_nms
 from ppdet_eval.inference.workers import in_order
 from ppdet_eval.model.checkpoint import parse_checkpoint
@@ -28,15 +29,21 @@ from ppdet_eval.model.network import Network, Tensor, recognise
 Batch = list[tuple[Picture, Pixels]]
 
 
+class _Model(NamedTuple):
+    digest: str
+    engine: Engine
+    probing: Future[None] | None = None  # nothing that it computes counts until this has passed
+
+
 class Predictor:
     """Holds one model at a time, and keeps it between units. Starts nothing until there is work."""
 
     def __init__(self, threads: int | str = "auto", keep_images: bool = False) -> None:
         self._threads, self._keep_images = threads, keep_images
         self.job: Job | None = None
-        self._loaded: tuple[str, Engine] | None = None
+        self._loaded: _Model | None = None
         self._trusted: set[str] = set()
-        self._resources = ExitStack()
+        self._resources, self._probing = ExitStack(), ExitStack()
 
     def runtime(self, config: Config) -> Runtime:
         return local_runtime(config.engine, bool(config.model.factory), self._threads)
@@ -52,6 +59,7 @@ class Predictor:
                 yield Outcome(checkpoint.digest, {}, CheckpointError(str(error)))
 
     def close(self) -> None:
+        self._probing.close()
         self._resources.close()
         self.job = self._loaded = None
 
@@ -73,10 +81,10 @@ class Predictor:
     ) -> Iterator[dict[str, Floats]]:
         from ppdet_eval.inference.readers import normalised
 
-        if not self._loaded or self._loaded[0] != checkpoint.digest:
+        if not self._loaded or self._loaded.digest != checkpoint.digest:
             self._loaded = None  # free the last model first
-            self._loaded = checkpoint.digest, self._load(job, checkpoint)
-        engine = self._loaded[1]
+            self._loaded = self._load(job, checkpoint)
+        _, engine, probing = self._loaded
 
         def detect(batch: Batch) -> dict[str, Floats]:
             images = [pixels for _, pixels in batch]
@@ -91,9 +99,12 @@ class Predictor:
 
         ready = zip(pictures, self._readers.read(pictures), strict=True)
         batches = iter(lambda: list(islice(ready, self._batch_size)), [])
-        return in_order(self._computers, detect, batches, 2 * self._at_once)
+        for rows in in_order(self._computers, detect, batches, 2 * self._at_once):
+            if probing:
+                probing.result()
+            yield rows
 
-    def _load(self, job: Job, checkpoint: Checkpoint) -> Engine:
+    def _load(self, job: Job, checkpoint: Checkpoint) -> _Model:
         with checkpoint.blamed():
             if job.runtime.engine == "ncnn":
                 return self._load_ncnn(job, checkpoint)
@@ -102,20 +113,30 @@ class Predictor:
             tensors = parse_checkpoint(checkpoint.read())
             if not job.model.factory:
                 _network_for(job, tensors)
-            return PaddleEngine(tensors, job.model, self._cores)
+            return _Model(checkpoint.digest, PaddleEngine(tensors, job.model, self._cores))
 
-    def _load_ncnn(self, job: Job, checkpoint: Checkpoint) -> Engine:
+    def _load_ncnn(self, job: Job, checkpoint: Checkpoint) -> _Model:
         from ppdet_eval.inference.ncnn_engine import Graph, NcnnEngine
 
+        # The first architecture is surely new, so its probe need not wait for the file.
+        early = None if self._trusted else self._probe(checkpoint)
         # One expression, so that the file's tensors are freed before ncnn makes its own.
         graph = Graph.of(_network_for(job, parse_checkpoint(checkpoint.read())))
-        if graph.text in self._trusted:
-            return NcnnEngine(graph)
-        with dygraph_probe(checkpoint) as check:
-            engine = NcnnEngine(graph)
-            check(engine)
-        self._trusted.add(graph.text)
-        return engine
+        engine, architecture = NcnnEngine(graph), graph.text
+        if architecture in self._trusted:
+            return _Model(checkpoint.digest, engine)
+        probe = early or self._probe(checkpoint)
+
+        def earn_trust() -> None:
+            probe.check(engine)
+            self._trusted.add(architecture)
+
+        return _Model(checkpoint.digest, engine, self._computers.submit(earn_trust))
+
+    def _probe(self, checkpoint: Checkpoint) -> Probe:
+        """One at a time: that of a refused checkpoint ends here."""
+        self._probing.close()
+        return self._probing.enter_context(closing(Probe(checkpoint)))
 
 
 def _network_for(job: Job, tensors: dict[str, Tensor]) -> Network:

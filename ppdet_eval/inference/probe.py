@@ -1,8 +1,8 @@
 """Before ncnn is trusted with an architecture, it must agree with the dygraph model."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import numpy as np
 
@@ -17,26 +17,28 @@ Engine = Callable[[Tensor], list[Tensor]]
 _TOLERANCE = 1e-3  # of a head's largest value; float16 would miss it
 
 
-@contextmanager
-def dygraph_probe(checkpoint: Checkpoint) -> Iterator[Callable[[Engine], None]]:
-    """Gives a function that checks an engine.
+class Probe:
+    """Paddle runs in a process of its own from the start, and takes its memory along at the end."""
 
-    Paddle runs in a process of its own meanwhile, and takes its memory along when it ends.
-    """
-    with ThreadPoolExecutor(1) as thread, closing(Workers(1, "Paddle")) as worker:
-        reference = thread.submit(worker.call, _dygraph_heads, checkpoint)
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint, self._worker = checkpoint, Workers(1, "Paddle")
+        thread = ThreadPoolExecutor(1)
+        self._reference = thread.submit(self._worker.call, _dygraph_heads, checkpoint)
+        thread.shutdown(wait=False)
 
-        def check(engine: Engine) -> None:
-            heads = engine(_probe_image())
-            require_finite(reference.result())
-            for ours, theirs in zip(heads, reference.result(), strict=True):
-                if not np.abs(ours - theirs).max() <= _TOLERANCE * np.abs(theirs).max():
-                    raise EvalError(
-                        f"On this machine ncnn does not compute what Paddle does for "
-                        f"{checkpoint.path}. Set engine=paddle."
-                    )
+    def check(self, engine: Engine) -> None:
+        with closing(self), self._checkpoint.blamed():
+            heads, reference = engine(_probe_image()), self._reference.result()
+            require_finite(reference)
+        for ours, theirs in zip(heads, reference, strict=True):
+            if not np.abs(ours - theirs).max() <= _TOLERANCE * np.abs(theirs).max():
+                raise EvalError(
+                    "On this machine ncnn does not compute what Paddle does for "
+                    f"{self._checkpoint.path}. Set engine=paddle."
+                )
 
-        yield check
+    def close(self) -> None:
+        self._worker.close()
 
 
 def require_finite(heads: list[Tensor]) -> None:

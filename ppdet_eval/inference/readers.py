@@ -30,7 +30,7 @@ class Readers:
     def __init__(self, settings: ReaderSettings, cores: int, keep: bool) -> None:
         count = min(cores, _MOST_WORKERS) if settings.workers == "auto" else settings.workers
         self._settings = settings
-        self._workers = Workers(count, "reader")
+        self._workers = Workers(count, "reader", __name__)
         self._threads = ThreadPoolExecutor(max(count, 1))
         self._ahead = 2 * max(count, settings.batch_size)
         self._kept: dict[str, Pixels] = {}

@@ -4,6 +4,7 @@ Each worker is a fresh interpreter on a pipe of its own, so a death on either si
 file on the other. The standard pools share one queue, and hang when a worker dies while writing.
 """
 
+import importlib
 import os
 import pickle
 import queue
@@ -22,11 +23,14 @@ U = TypeVar("U")
 
 
 class Workers:
-    """`count` processes that any thread may call on. With none, calls run in that thread."""
+    """`count` processes that any thread may call on. With none, calls run in that thread.
 
-    def __init__(self, count: int, role: str) -> None:
+    They import `module` at once, so that the first call need not wait for it.
+    """
+
+    def __init__(self, count: int, role: str, module: str = "os") -> None:
         self._role = role
-        self._processes = [_start() for _ in range(count)]
+        self._processes = [_start(module) for _ in range(count)]
         self._idle: queue.SimpleQueue[subprocess.Popen[bytes]] = queue.SimpleQueue()
         for process in self._processes:
             self._idle.put(process)
@@ -76,7 +80,7 @@ def in_order(
             future.cancel()
 
 
-def _start() -> "subprocess.Popen[bytes]":
+def _start(module: str) -> "subprocess.Popen[bytes]":
     paths = os.pathsep.join(os.path.abspath(path) for path in sys.path)
     quiet = {"PYTHONWARNINGS": "ignore", "OPENCV_LOG_LEVEL": "OFF"}
     one_thread = {
@@ -85,7 +89,7 @@ def _start() -> "subprocess.Popen[bytes]":
         "OPENCV_FOR_THREADS_NUM": "1",
     }
     return subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__],
+        [sys.executable, "-P", "-m", __name__, module],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env=os.environ | quiet | one_thread | {"PYTHONPATH": paths},
@@ -96,6 +100,7 @@ def _start() -> "subprocess.Popen[bytes]":
 def _serve() -> None:
     replies = open(os.dup(1), "wb")  # noqa: SIM115
     os.dup2(2, 1)  # what a library prints must not land among the replies
+    importlib.import_module(sys.argv[1])
     with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
         while True:
             function, arguments = pickle.load(sys.stdin.buffer)
