@@ -27,15 +27,15 @@ class Sweep:
     def predict(
         self, checkpoints: Sequence[Checkpoint], pictures: Sequence[Picture]
     ) -> Iterator[tuple[str, Detections | CheckpointError]]:
-        """One answer for each distinct checkpoint digest, as it becomes complete."""
+        """One answer for each checkpoint, as it becomes complete. Their digests must differ."""
         distinct = {picture.key: picture for picture in pictures}
         units = []
-        for digest, checkpoint in {each.digest: each for each in checkpoints}.items():
-            stored = self._store.load(self.job.key, digest)
+        for checkpoint in checkpoints:
+            stored = self._store.load(self.job.key, checkpoint.digest)
             if missing := [picture for key, picture in distinct.items() if key not in stored]:
                 units.append(Unit(checkpoint, missing))
             else:
-                yield digest, _detections(stored, pictures)
+                yield checkpoint.digest, _detections(stored, pictures)
         if not units:
             return
 
