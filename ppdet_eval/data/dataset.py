@@ -112,7 +112,8 @@ def survey_dataset(
         _refuse_unknown_classes(truth, labels, classes, problems)
     wanted = {name: index for index, name in enumerate(classes) if not only or name in only}
     class_index = np.array([wanted.get(name, -1) for name in labels.classes], int)
-    ignored = Counter(labels.classes[label] for label in truth.label[class_index[truth.label] < 0])
+    unwanted = truth.label[class_index[truth.label] < 0]
+    ignored = Counter(labels.classes[label] for label in unwanted if only)
     truth = replace(truth, image=image_index[truth.image], label=class_index[truth.label])
     scored = np.array([name in wanted for name in classes], bool)
     return Dataset(roster, classes, scored, truth[truth.label >= 0], sizes, pictures, ignored)

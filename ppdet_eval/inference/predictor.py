@@ -56,6 +56,7 @@ class Predictor:
                 for rows in self._predict(job, checkpoint, pictures):
                     yield Outcome(checkpoint.digest, rows)
             except CheckpointError as error:
+                self._loaded = None  # a copy of this file must not inherit its failed probe
                 yield Outcome(checkpoint.digest, {}, CheckpointError(str(error)))
 
     def close(self) -> None:

@@ -149,6 +149,7 @@ def test_an_unknown_class_comes_with_counts_and_mends():
     message = refusal(score)
     for part in ("'dogs'", "1 box", "a.1.xml", "Did you mean 'dog'?", "metric.only_classes"):
         assert part in message
+    assert ppdet_eval.check(**SCORE).notes == []
     assert score({"metric.only_classes": ["cat"]}).mAP == pytest.approx(7 / 12)
 
 

@@ -13,7 +13,7 @@ from ppdet_eval.inference import ncnn_engine
 from ppdet_eval.inference.paddle_engine import PaddleEngine
 from ppdet_eval.inference.workers import Workers, in_order
 from ppdet_eval.model.network import recognise
-from tests.support import sweep, tiny_tensors, write_image
+from tests.support import save_tiny_checkpoint, sweep, tiny_tensors, write, write_image
 
 
 @pytest.mark.parametrize(("depths", "narrowing"), [((1,) * 5, 32), ((2, 1, 3, 1, 2), 2)])
@@ -58,3 +58,16 @@ def test_reading_ahead_is_ordered_and_bounded():
         results = in_order(threads, str, items, ahead=5)
         assert [next(results), next(results)] == ["0", "1"]
     assert next(items) == 7
+
+
+def test_a_copy_is_probed_anew_when_its_twin_changed_under_the_probe(run, monkeypatch):
+    write("run/best_model.pdparams", Path("run/epoch_1.pdparams").read_bytes())
+    graph_of = ncnn_engine.Graph.of
+
+    def rewrite_once_read(network):  # the probe's process is still importing Paddle
+        save_tiny_checkpoint("run/best_model.pdparams", seed=3)
+        return graph_of(network)
+
+    monkeypatch.setattr(ncnn_engine.Graph, "of", rewrite_once_read)
+    evaluation = sweep({"engine": "ncnn", "weights": ["run/best_model", "run/epoch_1"]})
+    assert "epoch_1" in [each.name for each in evaluation.results]
