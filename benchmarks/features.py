@@ -15,16 +15,11 @@ from typing import Any
 
 import ppdet_eval
 from benchmarks.label_formats import write_other_formats
-from benchmarks.simulation import World
-from benchmarks.student_model import student_model
 from benchmarks.timing import run_parts, seconds_of, tool
-from benchmarks.workloads import (
-    SAMPLE_CHECKPOINT,
-    copied_data_set,
-    sample_tensors,
-    save_checkpoint,
-    write_scoring_files,
-)
+from benchmarks.workloads import copied_data_set
+from tests.simulation import World
+from tests.student_model import student_model
+from tests.workloads import SAMPLE_CHECKPOINT, sample_tensors, save_checkpoint, write_scoring_files
 
 Settings = dict[str, Any]
 SIZES = 24, 245, 2450
@@ -62,7 +57,7 @@ def predicting(scratch: Path) -> None:
     half: Settings = {"reader.size": 320}
     state = student_model(sample_tensors()).state_dict()
     own = save_checkpoint({key: value.numpy() for key, value in state.items()}, scratch / "own")
-    factory = {"model.factory": "benchmarks.student_model:StudentYolo", "model.args": {"stem": 4}}
+    factory = {"model.factory": "tests.student_model:StudentYolo", "model.args": {"stem": 4}}
     report("`test`", "test", data, half)
     report(
         "`vary`, three NMS thresholds",

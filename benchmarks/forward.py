@@ -10,11 +10,11 @@ import numpy as np
 from loky import cpu_count
 
 from benchmarks.timing import seconds_of, side_by_side
-from benchmarks.workloads import sample_tensors, widened
 from ppdet_eval.detectors.yolov3.engine import start_yolov3
 from ppdet_eval.detectors.yolov3.network import Tensor, recognise
 from ppdet_eval.engines.engine import Engine
 from ppdet_eval.engines.runtime import local_runtime
+from tests.workloads import sample_tensors, widened
 
 CORES: int = cpu_count()
 INPUTS = {"image": np.random.default_rng(0).standard_normal((1, 3, 608, 608), np.float32)}

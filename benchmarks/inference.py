@@ -10,15 +10,8 @@ from pathlib import Path
 
 from benchmarks.forward import CORES, bare_seconds
 from benchmarks.timing import run_parts, seconds_of, side_by_side, tool, watched
-from benchmarks.workloads import (
-    ROOT,
-    SAMPLE_CHECKPOINT,
-    drawn_data_set,
-    sample_tensors,
-    save_checkpoint,
-    save_variations,
-    widened,
-)
+from benchmarks.workloads import drawn_data_set, save_variations
+from tests.workloads import ROOT, SAMPLE_CHECKPOINT, sample_tensors, save_checkpoint, widened
 
 IMAGES, ROUNDS = 245, 3
 AFRESH = "report=false", "store=false"

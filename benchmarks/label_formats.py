@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchmarks.simulation import SIDE, World
 from ppdet_eval.boxes import Detections
+from tests.simulation import SIDE, World
 
 
 def write_other_formats(folder: Path, world: World, found: Detections) -> None:

@@ -7,9 +7,10 @@ Each way runs on 245 images from an empty output folder, so that tracing and all
 
 from pathlib import Path
 
-from benchmarks.student_model import student_model
 from benchmarks.timing import run_parts, tool, watched
-from benchmarks.workloads import drawn_data_set, sample_tensors, save_checkpoint, widened
+from benchmarks.workloads import drawn_data_set
+from tests.student_model import student_model
+from tests.workloads import sample_tensors, save_checkpoint, widened
 
 IMAGES = 245
 
@@ -22,7 +23,7 @@ def save_checkpoints(folder: Path) -> dict[str, list[str]]:
     own = save_checkpoint({key: each.numpy() for key, each in state.items()}, folder / "own")
     return {
         "built in": [f"weights={built_in}"],
-        "own class": [f"weights={own}", "model.factory=benchmarks.student_model:StudentYolo"],
+        "own class": [f"weights={own}", "model.factory=tests.student_model:StudentYolo"],
         "without its class": [f"weights={own}"],
     }
 

@@ -16,10 +16,10 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.simulation import World
 from benchmarks.timing import seconds_of, side_by_side, tool, watched
-from benchmarks.workloads import write_scoring_files
 from ppdet_eval.metrics.precision import class_aps, coco_summary
+from tests.simulation import World
+from tests.workloads import write_scoring_files
 
 PARSE_ONLY = """
 import glob, json, sys, xml.etree.ElementTree as ET

@@ -18,7 +18,6 @@ import numpy as np
 import ppdet_eval
 from benchmarks.forward import bare_seconds
 from benchmarks.timing import seconds_of, tool
-from benchmarks.workloads import save_checkpoint, widened, write_mosaics
 from ppdet_eval.arrays import Floats, Ints
 from ppdet_eval.boxes import Detections
 from ppdet_eval.config import load_config
@@ -29,6 +28,7 @@ from ppdet_eval.detectors.checkpoint import parse_checkpoint
 from ppdet_eval.detectors.discovery import find_models
 from ppdet_eval.detectors.tiles import merge_tiles, tile_boxes
 from ppdet_eval.engines.runtime import local_runtime
+from tests.workloads import save_checkpoint, widened, write_mosaics
 
 TiledImage = tuple[list[Floats], Ints]  # each tile's rows, and the tiles
 

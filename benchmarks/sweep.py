@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.timing import side_by_side, tool
-from benchmarks.workloads import ROOT
+from tests.workloads import ROOT
 
 
 def main(config: Path, scratch: Path) -> None:

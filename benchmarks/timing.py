@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import psutil
 
-from benchmarks.workloads import ROOT
+from tests.workloads import ROOT
 
 
 class Run(NamedTuple):

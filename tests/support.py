@@ -13,9 +13,9 @@ import pytest
 from PIL import Image
 
 import ppdet_eval
-from benchmarks.workloads import save_checkpoint
 from ppdet_eval.detectors.yolov3.wiring import IMAGE, Conv, UpsampleConcat, wire
 from tests.bright_spots import BrightSpots
+from tests.workloads import save_checkpoint
 
 ROOT = Path(__file__).resolve().parent.parent
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import ppdet_eval
-from benchmarks.workloads import save_checkpoint, widened
 from ppdet_eval.detectors.checkpoint import parse_checkpoint
 from tests.support import ROOT, read_json
+from tests.workloads import save_checkpoint, widened
 
 SAVED_EPOCHS = ["epoch_003", "epoch_015", "epoch_100"]
 COCO100 = [

@@ -5,13 +5,13 @@ import pytest
 from PIL import Image
 
 import ppdet_eval
-from benchmarks.simulation import World
-from benchmarks.workloads import write_scoring_files
 from ppdet_eval.analysis.advice import advice_text, advise_on_settings
 from ppdet_eval.analysis.object_size import suggested_tile
 from ppdet_eval.config import load_config
 from ppdet_eval.data.dataset import load_dataset
+from tests.simulation import World
 from tests.support import ROOT, options, read_json, write, write_json, xml
+from tests.workloads import write_scoring_files
 
 BCCD_WH = np.array([640, 480] * 2)
 

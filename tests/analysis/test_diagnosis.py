@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 import ppdet_eval
-from benchmarks.simulation import World
-from benchmarks.workloads import write_scoring_files
 from ppdet_eval.analysis.changes import image_counts
 from ppdet_eval.analysis.diagnosis import outcomes_at
 from ppdet_eval.analysis.error_types import find_mistakes
 from ppdet_eval.metrics.curves import curves_of
+from tests.simulation import World
 from tests.support import read_json, score, write, write_json, xml
+from tests.workloads import write_scoring_files
 
 
 def test_each_kind_of_error_once():

@@ -4,10 +4,10 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from benchmarks.data_set_kinds import KINDS, Scenario, find_by_chance
-from benchmarks.simulation import World
-from benchmarks.uncertainty import TOLERANCE, sweep_a_run, sweep_specialists
 from ppdet_eval.analysis.race import race
+from tests.analysis.data_set_kinds import KINDS, Scenario, find_by_chance
+from tests.analysis.trials import TOLERANCE, sweep_a_run, sweep_specialists
+from tests.simulation import World
 
 
 def run_race(scenario, sets, tolerance=0.0, failing=()):

@@ -3,11 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.simulation import World
 from ppdet_eval.analysis.resampling import resample
 from ppdet_eval.boxes import Detections, GroundTruth
 from ppdet_eval.metrics.precision import class_aps
 from ppdet_eval.metrics.protocols import PROTOCOLS
+from tests.simulation import World
 
 
 def repeated(boxes, images):

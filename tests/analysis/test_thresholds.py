@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import ppdet_eval
-from benchmarks.data_set_kinds import KINDS
 from ppdet_eval.analysis.thresholds import find_thresholds
 from ppdet_eval.metrics.curves import curves_of
+from tests.analysis.data_set_kinds import KINDS
 from tests.support import score, write, write_json, xml
 
 

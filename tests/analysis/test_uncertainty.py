@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 import ppdet_eval
-from benchmarks.data_set_kinds import KINDS, find_by_chance
-from benchmarks.simulation import World
-from benchmarks.uncertainty import judge_equals
-from benchmarks.workloads import write_scoring_files
 from ppdet_eval.analysis.uncertainty import Evidence, Uncertainty
+from tests.analysis.data_set_kinds import KINDS, find_by_chance
+from tests.analysis.trials import judge_equals
+from tests.simulation import World
 from tests.support import read_json, score, sweep, write, write_image, write_json, xml
+from tests.workloads import write_scoring_files
 
 CAT = ("cat", 10, 10, 50, 50)
 HIT = [0, 0.9, 10, 10, 50, 50]

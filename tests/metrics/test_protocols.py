@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.simulation import World
 from ppdet_eval import average_precision
 from tests.metrics import reference
 from tests.metrics.reference import Image, data_sets, measured
+from tests.simulation import World
 
 VOC = ["integral", "11point", "voc07", "voc12", "tutorial", "course"]
 

@@ -6,7 +6,6 @@ import pytest
 from PIL import Image
 
 import ppdet_eval
-from benchmarks.workloads import save_checkpoint
 from ppdet_eval.config.schema import KEYS
 from tests.support import (
     SCORE,
@@ -20,6 +19,7 @@ from tests.support import (
     tiny_tensors,
     write,
 )
+from tests.workloads import save_checkpoint
 
 pytestmark = pytest.mark.usefixtures("run")
 ONE = TEST | {"weights": "run/epoch_1"}

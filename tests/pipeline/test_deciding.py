@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 
 import ppdet_eval
-from benchmarks.simulation import World
-from benchmarks.workloads import write_scoring_files
 from ppdet_eval.pipeline.contenders import Contender, named
+from tests.simulation import World
 from tests.support import (
     SCORE,
     TEST,
@@ -23,6 +22,7 @@ from tests.support import (
     write_json,
     xml,
 )
+from tests.workloads import write_scoring_files
 
 
 def names_of(*paths):

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.workloads import write_scoring_files
 from tests.support import SCORE, write, write_image, write_json, xml
+from tests.workloads import write_scoring_files
 
 NAMES = ["</script>", "=1+1", "[red]", "$x$", "小蠹", "$\\bad{$", "_hidden", "<b>&amp;<!--"]
 

@@ -3,8 +3,8 @@ import io
 import json
 from pathlib import Path
 
-from benchmarks.simulation import World
 from tests.report.conftest import NAMES
+from tests.simulation import World
 from tests.support import SCORE, TEST, execute, options, python, write, xml
 
 

@@ -38,7 +38,7 @@ def test_progress_is_silent_outside_a_kernel():
 
 def test_the_example_in_a_real_kernel():
     nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
-    for folder in ("configs", "sample", "ppdet_eval", "benchmarks"):
+    for folder in ("configs", "sample", "ppdet_eval", "tests"):
         Path(folder).symlink_to(ROOT / folder)
     Path("examples").mkdir()
     notebook = nbformat.read(ROOT / "examples/best_epoch.ipynb", as_version=4)

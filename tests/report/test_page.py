@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 import ppdet_eval
-from benchmarks.simulation import World
 from tests.report.conftest import NAMES
+from tests.simulation import World
 from tests.support import SCORE, score, write, write_json, xml
 
 CELLS = "rows => rows.slice(1).map(row => [...row.cells].slice(1).map(cell => cell.textContent))"

@@ -3,10 +3,10 @@ import pytest
 from matplotlib.backends.backend_agg import RendererAgg
 
 import ppdet_eval
-from benchmarks.simulation import World
 from ppdet_eval.report.evaluation import Result
 from ppdet_eval.report.ranking_plots import ranking_plots
 from tests.report.conftest import NAMES
+from tests.simulation import World
 from tests.support import score
 
 

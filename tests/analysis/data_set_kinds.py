@@ -6,11 +6,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from benchmarks.simulation import World
 from ppdet_eval.arrays import Floats, Ints
 from ppdet_eval.boxes import Detections, GroundTruth
 from ppdet_eval.metrics.matching import Matches, match
 from ppdet_eval.metrics.protocols import PROTOCOLS
+from tests.simulation import World
 
 Boxes = TypeVar("Boxes", Detections, GroundTruth)
 CROWD = 90  # objects in a crowded image

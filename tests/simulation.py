@@ -1,4 +1,4 @@
-"""Generated labels, and detectors of any skill that run on them. The tests use these too."""
+"""Generated labels, and detectors of any skill that run on them."""
 
 from dataclasses import dataclass
 
@@ -45,16 +45,16 @@ class World:
         strength = skill - self.difficulty + 0.4 * random.normal(size=len(truth))
         spare = max(per_image * len(self.sizes) - 2 * len(truth), 0)
         near = random.integers(len(truth), size=spare // 2)
-        source = np.concatenate([np.arange(len(truth)), np.arange(len(truth)), near])
+        shown = np.concatenate([np.arange(len(truth)), np.arange(len(truth)), near])
         logit = np.concatenate([strength, strength - 4, random.normal(-3, 1, len(near))])
         spread = 0.11 * np.exp(-0.45 * logit.clip(min=-1.5))
-        sides = np.tile(truth.box[source, 2:] - truth.box[source, :2], 2)
-        box = truth.box[source] + sides * spread[:, None] * random.normal(size=(len(source), 4))
-        label = truth.label[source]
+        sides = np.tile(truth.box[shown, 2:] - truth.box[shown, :2], 2)
+        box = truth.box[shown] + sides * spread[:, None] * random.normal(size=(len(shown), 4))
+        label = truth.label[shown]
         label[2 * len(truth) :] = random.integers(self.class_count, size=len(near))
 
         stray = spare - len(near)
-        image = np.append(truth.image[source], random.integers(len(self.sizes), size=stray))
+        image = np.append(truth.image[shown], random.integers(len(self.sizes), size=stray))
         label = np.append(label, random.integers(self.class_count, size=stray))
         logit = np.append(logit, random.normal(-3, 1, stray)) + random.normal(0, 0.5, len(image))
         box = np.vstack([box, _random_boxes(stray, random)])
