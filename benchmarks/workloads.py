@@ -9,10 +9,7 @@ from PIL import Image
 
 from ppdet_eval.detectors.yolov3.network import Tensor, recognise
 from sample.draw import NAMES, write_dataset
-from tests.workloads import (
-    ROOT,
-    save_checkpoint,
-)
+from tests.workloads import ROOT, save_checkpoint
 
 
 def drawn_data_set(folder: Path, images: int) -> list[str]:

@@ -12,16 +12,16 @@ if TYPE_CHECKING:
     from ppdet_eval.detectors.suppression import nms as nms
     from ppdet_eval.errors import EvalError as EvalError
     from ppdet_eval.errors import InputError as InputError
-    from ppdet_eval.metrics.curves import roc_auc as roc_auc
     from ppdet_eval.metrics.detection_map import DetectionMAP as DetectionMAP
     from ppdet_eval.metrics.precision import average_precision as average_precision
+    from ppdet_eval.metrics.scores import roc_auc as roc_auc
     from ppdet_eval.pipeline.api import check as check
     from ppdet_eval.pipeline.api import infer as infer
     from ppdet_eval.pipeline.api import score as score
     from ppdet_eval.pipeline.api import test as test
     from ppdet_eval.pipeline.api import watch as watch
     from ppdet_eval.progress import Progress as Progress
-    from ppdet_eval.report.evaluation import Evaluation as Evaluation
+    from ppdet_eval.results import Evaluation as Evaluation
 
 __version__ = "0.2.0"
 
@@ -30,14 +30,14 @@ _HOMES = {
     **dict.fromkeys(("test", "watch", "score", "infer", "check"), "pipeline.api"),
     **dict.fromkeys(("EvalError", "InputError"), "errors"),
     "DetectionMAP": "metrics.detection_map",
-    "Evaluation": "report.evaluation",
+    "Evaluation": "results",
     **dict.fromkeys(("ModelSource", "Detector", "ImageDetections"), "detectors.base"),
     "Preprocessing": "detectors.preprocessing",
     "Progress": "progress",
     "average_precision": "metrics.precision",
     "box_iou": "boxes",
     "nms": "detectors.suppression",
-    "roc_auc": "metrics.curves",
+    "roc_auc": "metrics.scores",
 }
 if not TYPE_CHECKING:
     __all__ = sorted(_HOMES)

@@ -1,4 +1,4 @@
-"""Advice: try another reading of the predictions or the settings, and speak if the mAP rises."""
+"""Advice: try other settings, another reading or class order, and speak if the mAP rises."""
 
 import json
 from collections.abc import Callable, Iterable
@@ -8,13 +8,13 @@ from itertools import islice
 import msgspec
 import numpy as np
 
-from ppdet_eval.analysis.class_order import ClassOrder, is_a_change_of_scale, likely_class_order
 from ppdet_eval.analysis.readings import Reading, other_readings
 from ppdet_eval.arrays import Bools, Floats, Ints
-from ppdet_eval.boxes import Detections
+from ppdet_eval.boxes import Detections, box_area
 from ppdet_eval.data.dataset import Dataset
 from ppdet_eval.errors import count_of
 from ppdet_eval.metrics.matching import Matches, match
+from ppdet_eval.metrics.pairs import overlapping_pairs
 from ppdet_eval.metrics.precision import class_aps, mean_of_defined
 from ppdet_eval.metrics.protocols import Protocol
 
@@ -25,6 +25,10 @@ _READING_DETECTIONS = 5000  # about how many each reading is first tried on
 _MAX_ALTERNATIVES, _FINALISTS = 19, 3
 _FINAL_IMAGES, _SCREENING_STRIDE = 12, 3
 
+_MIN_VOTES = 5
+_MAX_VOTERS = 200  # for each class
+_OTHER_SIZE = 1.5  # times the area
+
 
 class Advice(msgspec.Struct, frozen=True):
     cause: str
@@ -32,6 +36,12 @@ class Advice(msgspec.Struct, frozen=True):
     mAP_before: float
     images: int  # that both figures are measured on
     settings: dict[str, object]  # by dotted key; empty for a reading of saved predictions
+
+
+class ClassOrder(msgspec.Struct, frozen=True):
+    classes: list[str]
+    mAP: float
+    renames: dict[str, str] | None  # for predictions that name their classes, which no order mends
 
 
 def advice_text(advice: Advice) -> str:
@@ -178,7 +188,7 @@ def _advise_on_readings(as_run: _Attempt, written: Detections, dataset: Dataset)
 
 def _better_class_order(as_run: _Attempt, dataset: Dataset, is_named: bool) -> ClassOrder | None:
     matches = as_run.matches
-    if (moves_to := likely_class_order(matches)) is None:
+    if (moves_to := _likely_class_order(matches)) is None:
         return None
     relabelled = replace(matches.detections, label=moves_to[matches.detections.label])
     after = _attempt(relabelled, np.arange(len(dataset.names)), dataset, matches.protocol)
@@ -187,8 +197,46 @@ def _better_class_order(as_run: _Attempt, dataset: Dataset, is_named: bool) -> C
     helpful = np.flatnonzero(is_moved & (gains[moves_to] >= _MIN_RISE))
     if not after.rises_from(as_run, is_moved):
         return None
-    if is_a_change_of_scale(matches, helpful, moves_to[helpful]):
+    if _is_a_change_of_scale(matches, helpful, moves_to[helpful]):
         return None
     classes = [dataset.classes[label] for label in moves_to]
     renames = {old: new for old, new in zip(dataset.classes, classes, strict=True) if old != new}
     return ClassOrder(classes, after.mAP, renames if is_named else None)
+
+
+def _likely_class_order(matches: Matches) -> Ints | None:
+    """[classes]: the class that each one's detections seem to mean. None if all seem right.
+
+    Each class's best detections vote for the class of the object that they lie on.
+    """
+    quotas = matches.truth_counts().clip(_MIN_VOTES, _MAX_VOTERS)
+    best = [
+        matches.ranking[ranks][:n] for ranks, n in zip(matches.class_slices, quotas, strict=True)
+    ]
+    voters = matches.detections[np.concatenate(best)]
+    pairs = overlapping_pairs(voters, matches.truth, 0.5, matches.protocol.pixel_offset)
+    _, nearest = pairs.best(len(voters))
+    predicted, labelled = voters.label[nearest >= 0], matches.truth.label[nearest[nearest >= 0]]
+    count = matches.class_count
+    against = np.bincount(predicted, np.where(predicted == labelled, -1, 1), count)
+    if against.clip(min=0).sum() < _MIN_VOTES:
+        return None
+    from scipy.optimize import linear_sum_assignment  # slow to import, and seldom needed
+
+    votes = np.eye(count, dtype=np.float32) / 2  # a class stays put unless a vote moves it
+    np.add.at(votes, (predicted, labelled), 1)
+    return np.asarray(linear_sum_assignment(votes, maximize=True)[1])
+
+
+def _is_a_change_of_scale(matches: Matches, old: Ints, new: Ints) -> bool:
+    """Whether the classes `new` all hold larger objects than the classes `old`, or all smaller.
+
+    A model that sees its objects shrunk takes each for a smaller kind. A list that is out of order
+    has a move down in size for each move up.
+    """
+    truth, count = matches.truth, matches.class_count
+    log_areas = np.bincount(truth.label, np.log1p(box_area(truth.box).clip(min=0)), count)
+    with np.errstate(invalid="ignore"):  # a class without labels has no size, and so fails below
+        typical = log_areas / np.bincount(truth.label, minlength=count)
+    growth = (typical[new] - typical[old]) / np.log(_OTHER_SIZE)
+    return bool((growth > 1).all() or (growth < -1).all())

@@ -1,6 +1,7 @@
-"""What a data set holds."""
+"""What a data set holds, and the notes that its labels call for."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 import msgspec
 import numpy as np
@@ -9,12 +10,19 @@ from ppdet_eval.arrays import Bools, Floats, Ints
 from ppdet_eval.boxes import box_area, intersection_area, share_of
 from ppdet_eval.data.box_faults import find_box_faults
 from ppdet_eval.data.dataset import Dataset
-from ppdet_eval.metrics.label_notes import notes_on_faulty_boxes
+from ppdet_eval.errors import count_of, some_of
 from ppdet_eval.metrics.matching import is_of_size
-from ppdet_eval.metrics.protocols import PROTOCOLS, SIZES
+from ppdet_eval.metrics.protocols import PROTOCOLS, SIZES, Protocol
 
 _DUPLICATE_IOU = 0.9
 _NEIGHBOURS = 12
+
+# An object's side is the square root of its area. These are in the pixels of the model's input.
+_TOO_SMALL_SIDE = 16
+_COMFORTABLE_SIDE = 40
+_SMALL_SHARE = 0.25  # of the mAP
+_MIN_ENLARGEMENT = 1.5  # that is worth the passes of tiles
+_TILE_STEP = 32  # pixels
 
 
 class ClassInventory(msgspec.Struct, frozen=True):
@@ -72,7 +80,7 @@ def take_inventory(dataset: Dataset, problems: list[str]) -> Inventory:
         duplicate_boxes=_duplicate_boxes(dataset),
         duplicate_images=[names for names in by_digest.values() if len(names) > 1],
         mended_boxes=_mended_boxes(dataset, is_empty),
-        notes=[*dataset.notes(), *notes_on_faulty_boxes(dataset, protocol)],
+        notes=[*dataset.notes(), *_notes_on_faulty_boxes(dataset, protocol)],
         problems=problems,
     )
 
@@ -148,3 +156,83 @@ def _earlier_duplicates(image: Ints, boxes: Floats) -> Ints:
         is_better = (other < rows) & (image[other] == image) & (iou > best_iou)
         earlier[is_better], best_iou[is_better] = other[is_better], iou[is_better]
     return np.where(best_iou >= _DUPLICATE_IOU, earlier, -1)
+
+
+def label_notes(dataset: Dataset, protocol: Protocol) -> Iterator[str]:
+    """Whole sentences: which images and boxes count, and which boxes were mended."""
+    yield from dataset.notes()
+    yield from _notes_on_faulty_boxes(dataset, protocol)
+    if (difficult := int(dataset.truth.difficult.sum())) and protocol.honours_difficult:
+        yield f"Marked difficult or crowd, so neither hit nor missed: {count_of(difficult, 'box')}."
+
+
+def _notes_on_faulty_boxes(dataset: Dataset, protocol: Protocol) -> Iterator[str]:
+    faults = find_box_faults(dataset)
+
+    def boxes(rows: Bools) -> str:
+        images = dict.fromkeys(dataset.truth.image[rows].tolist())
+        return (
+            f"{count_of(int(rows.sum()), 'box')} (in {some_of(dataset.names[k] for k in images)})"
+        )
+
+    if faults.swapped.any():
+        treatment = "drops" if protocol.drops_empty_truth else "never matches"
+        yield (
+            f"Put in order, for swapped corners or a negative size: {boxes(faults.swapped)}. "
+            f"{protocol.reference_tool} {treatment} such a box, so its figure can differ."
+        )
+    is_dropped = protocol.drops(dataset.truth, dataset.sizes)
+    if (past_image := faults.past_image & ~is_dropped).any():
+        treatment = "Clipped, for" if protocol.clips_truth else "Scored as written, despite"
+        yield f"{treatment} reaching past the image's edge: {boxes(past_image)}."
+    if is_dropped.any():
+        yield f"Dropped for having no width or height inside the image: {boxes(is_dropped)}."
+    elif faults.without_size.any():
+        yield (
+            "Counted, though a box without width or height is all but sure to be missed: "
+            f"{boxes(faults.without_size)}."
+        )
+
+
+def small_objects_note(dataset: Dataset, input_hw: tuple[int, int]) -> str | None:
+    """What to tell a user whose labels call for tiles. `input_hw` is the model's input size."""
+    if (tile_hw := suggested_tile(dataset, input_hw)) is None:
+        return None
+    _, side = _small_sides(dataset, input_hw)
+    return (
+        f"The objects look too small for an input of {input_hw[0]}x{input_hw[1]}: a quarter of the "
+        f"mAP rests on ones that shrink to {side:.0f} pixels across or less. Unless the model was "
+        f"trained on such, try tiles: -o slice.size=[{tile_hw[0]},{tile_hw[1]}]"
+    )
+
+
+def suggested_tile(dataset: Dataset, input_hw: tuple[int, int]) -> tuple[int, int] | None:
+    """A `slice.size`, as (height, width) in the images' own pixels; None if none would help."""
+    own_side, input_side = _small_sides(dataset, input_hw)
+    if not 0 < input_side < _TOO_SMALL_SIDE:
+        return None
+    # A tile is never smaller than the input, since enlarging it would add no detail.
+    shrink = max(own_side / _COMFORTABLE_SIDE, 1)
+    if own_side / shrink < _MIN_ENLARGEMENT * input_side:
+        return None
+    height, width = (max(round(side * shrink / _TILE_STEP), 1) * _TILE_STEP for side in input_hw)
+    return height, width
+
+
+def _small_sides(dataset: Dataset, input_hw: tuple[int, int]) -> tuple[float, float]:
+    """The side of a small object in its image, and in the input; 0 if no image's size is known."""
+    truth = dataset.truth
+    image_area, area = dataset.sizes.prod(axis=1)[truth.image], box_area(truth.box)
+    known = (image_area > 0) & (area > 0) & ~truth.difficult
+    if not known.any():
+        return 0, 0
+    label = truth.label[known]
+    weights = 1 / np.bincount(label)[label]  # every class counts the same, as in the mAP
+
+    def small_side(areas: Floats) -> float:
+        order = np.argsort(areas)
+        place = np.searchsorted(np.cumsum(weights[order]), _SMALL_SHARE * weights.sum())
+        return float(np.sqrt(areas[order[place]]))
+
+    area_in_input = area[known] / image_area[known] * input_hw[0] * input_hw[1]
+    return small_side(area[known]), small_side(area_in_input)

@@ -6,8 +6,8 @@ import numpy as np
 from ppdet_eval.analysis.uncertainty import Interval
 from ppdet_eval.arrays import Ints
 from ppdet_eval.data.dataset import Dataset
-from ppdet_eval.metrics.curves import Curve, curves_of
 from ppdet_eval.metrics.matching import Matches
+from ppdet_eval.metrics.scores import Curve, curves_of
 
 
 class ClassThreshold(msgspec.Struct, frozen=True):

@@ -17,8 +17,7 @@ from ppdet_eval.progress import Progress, default_progress
 
 if TYPE_CHECKING:  # each job imports only what it needs, when it is called
     from ppdet_eval.analysis.inventory import Inventory
-    from ppdet_eval.report.evaluation import Evaluation
-    from ppdet_eval.report.inference import Inference
+    from ppdet_eval.results import Evaluation, Inference
 
 
 def test(

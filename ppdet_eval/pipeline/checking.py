@@ -2,8 +2,7 @@
 
 import msgspec
 
-from ppdet_eval.analysis.inventory import Inventory, take_inventory
-from ppdet_eval.analysis.object_size import small_objects_note
+from ppdet_eval.analysis.inventory import Inventory, small_objects_note, take_inventory
 from ppdet_eval.config.schema import Config, as_list
 from ppdet_eval.data.dataset import require_truth, survey_dataset
 from ppdet_eval.detectors.discovery import expected_input_hw

@@ -7,10 +7,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ppdet_eval.config.schema import Config, as_list
 from ppdet_eval.config.variants import label_of
-from ppdet_eval.errors import InputError, did_you_mean
+from ppdet_eval.data.dataset import Dataset
+from ppdet_eval.data.saved import SavedPredictions
+from ppdet_eval.errors import InputError, did_you_mean, some_of
 from ppdet_eval.files import natural_key, readable
 from ppdet_eval.paths import name_uniquely, without_suffix
+from ppdet_eval.progress import Progress
 
 if TYPE_CHECKING:
     from ppdet_eval.detectors.base import ModelSource
@@ -121,3 +125,22 @@ def _names_of(
 
 def _are_distinct(names: dict[Path, str]) -> bool:
     return max(Counter(name.casefold() for name in names.values()).values(), default=1) == 1
+
+
+def contenders_of(saved: SavedPredictions, is_baseline: bool = False) -> list[Contender]:
+    return [
+        Contender(path=each.path, sha256=each.digest, key=each.digest, is_baseline=is_baseline)
+        for each in saved.sets.values()
+    ]
+
+
+def read_baseline(config: Config, dataset: Dataset) -> SavedPredictions:
+    places = as_list(config.baseline)
+    saved = SavedPredictions(places, dataset, config, Progress(), "baseline", grow=False)
+    require_one_baseline(list(saved.sets))
+    return saved
+
+
+def require_one_baseline(names: list[str]) -> None:
+    if len(names) > 1:
+        raise InputError(f"baseline must be one model, but it gives {some_of(names)}. Choose one.")

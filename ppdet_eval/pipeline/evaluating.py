@@ -1,4 +1,4 @@
-"""From a full scoreboard to one frozen `Evaluation`: compare, diagnose, and put it together."""
+"""From a full scoreboard to one frozen `Evaluation`, and to the files that are written of it."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,19 +9,23 @@ import msgspec
 
 from ppdet_eval import __version__
 from ppdet_eval.analysis.advice import Advice, advise_on_predictions
-from ppdet_eval.analysis.diagnosis import diagnose
+from ppdet_eval.analysis.diagnosis import ResultDetails, diagnose
+from ppdet_eval.analysis.inventory import label_notes
 from ppdet_eval.analysis.thresholds import ClassThreshold, find_thresholds
-from ppdet_eval.config.schema import nested
+from ppdet_eval.config.schema import Config, as_list, nested
 from ppdet_eval.config.usage import OF_THE_MODEL, keys_used_by
 from ppdet_eval.data.dataset import Dataset
+from ppdet_eval.data.export import coco_files, infer_json, text_files
 from ppdet_eval.files import digest_of
 from ppdet_eval.metrics.matching import Matches
+from ppdet_eval.metrics.protocols import Protocol
+from ppdet_eval.output_folder import OutputFolder, StagedFile
 from ppdet_eval.pipeline.contenders import Contender
-from ppdet_eval.pipeline.notes import notes_on_fonts, notes_on_run
-from ppdet_eval.pipeline.ranking import Ranking
+from ppdet_eval.pipeline.ranking import Ranking, judge_gate, verdict
 from ppdet_eval.pipeline.scoreboard import Scoreboard
-from ppdet_eval.pipeline.verdict import judge_gate, verdict
-from ppdet_eval.report.evaluation import DatasetSummary, Evaluation, Findings, ResultDetails
+from ppdet_eval.report.csv_files import as_csv, csv_files, ranked_detections
+from ppdet_eval.report.style import notes_on_fonts
+from ppdet_eval.results import DatasetSummary, Evaluation, Findings, as_json
 
 _THRESHOLD_WITHOUT_HITS = 0.5
 
@@ -57,7 +61,7 @@ def evaluate(ranking: Ranking, board: Scoreboard, facts: ModelFacts) -> Findings
     reference = _details(ranking.reference, board) if ranking.reference else None
     diagnosis = None
     notes = [
-        *notes_on_run(config, dataset, board.protocol),
+        *_notes_on_run(config, dataset, board.protocol),
         *board.notes,
         *facts.notes,
         *best.notes,
@@ -152,3 +156,63 @@ def _settings(board: Scoreboard, of_the_models: Mapping[str, Any]) -> dict[str, 
         elif key in config.set_keys or key not in OF_THE_MODEL:
             used[key] = config.value_of(key)
     return msgspec.to_builtins(nested(used))
+
+
+def _notes_on_run(config: Config, dataset: Dataset, protocol: Protocol) -> Iterator[str]:
+    yield from as_list(config.note)
+    yield from label_notes(dataset, protocol)
+    truth = dataset.truth
+    if "coco" in as_list(config.export) and truth.difficult.any() and not truth.crowd.any():
+        yield "The COCO export marks difficult boxes as iscrowd, whose overlap rule differs."
+
+
+def usual_names(config: Config) -> list[str]:
+    """Enough of the files to come to find a clash before the work, not after."""
+    return ["metrics.json", "tables/checkpoints.csv", *(["report.html"] if config.report else [])]
+
+
+def write_results(
+    findings: Findings,
+    board: Scoreboard,
+    best: Contender,
+    output: OutputFolder,
+    prediction_files: Mapping[str, StagedFile] | None = None,
+) -> Evaluation:
+    """Returns the evaluation as `metrics.json` has it, with the list of files."""
+    files: dict[str, bytes | StagedFile] = {**_exports(board, best), **(prediction_files or {})}
+    files |= _under("tables", csv_files(findings))
+    if board.config.report:
+        from ppdet_eval.report.page import report_files  # Matplotlib takes half a second
+
+        files |= report_files(findings)
+    if thresholds := findings.evaluation.thresholds:
+        found = {each.name: each.threshold for each in thresholds if each.threshold is not None}
+        # A class that was never found gets a threshold that none of its false alarms reaches.
+        above_all = float(board.matches_of(best.key).detections.score.max(initial=0) // 1 + 1)
+        by_class = dict.fromkeys(board.dataset.classes, above_all) | found
+        files["thresholds.json"] = as_json(by_class)
+    evaluation = msgspec.structs.replace(
+        findings.evaluation, output_dir=str(output.path), files=sorted([*files, "metrics.json"])
+    )
+    output.publish({**files, "metrics.json": as_json(evaluation)})
+    return evaluation
+
+
+def _exports(board: Scoreboard, best: Contender) -> dict[str, bytes]:
+    files, dataset = {}, board.dataset
+    load_detections = board.scored[best.key].predictions.load_detections
+    for export in as_list(board.config.export):
+        if export == "ranked":
+            files["tables/ranked.csv"] = as_csv(
+                ranked_detections(board.matches_of(best.key), dataset)
+            )
+        elif export == "infer":
+            files["infer.json"] = infer_json(dataset.names, load_detections())
+        else:
+            render = coco_files if export == "coco" else text_files
+            files |= _under(export, render(dataset, load_detections()))
+    return files
+
+
+def _under(folder: str, files: dict[str, bytes]) -> dict[str, bytes]:
+    return {f"{folder}/{name}": data for name, data in files.items()}

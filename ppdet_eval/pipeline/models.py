@@ -1,15 +1,35 @@
-"""From `weights`, `vary` and `baseline` to contenders that are ready to run."""
+"""The models of a run: finding them, predicting with them, and reporting how they ran."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from dataclasses import replace
+from typing import Any
 
+from ppdet_eval.analysis.advice import Advice, advise_on_settings
+from ppdet_eval.analysis.inventory import small_objects_note
+from ppdet_eval.analysis.race import race
+from ppdet_eval.arrays import Ints
+from ppdet_eval.boxes import Detections
 from ppdet_eval.config.schema import Config, as_list
 from ppdet_eval.config.variants import variants_of
+from ppdet_eval.data.dataset import Dataset
+from ppdet_eval.data.images import ImageInfo
+from ppdet_eval.data.saved import HIGH_SCORE_THRESHOLD
+from ppdet_eval.detectors.base import ModelSource
 from ppdet_eval.detectors.discovery import find_models, models_in_hand, require_honoured
 from ppdet_eval.detectors.models import Model
-from ppdet_eval.errors import InputError
-from ppdet_eval.pipeline.contenders import Contender
+from ppdet_eval.errors import CheckpointError, InputError
+from ppdet_eval.inference.local_runner import LocalRunner
+from ppdet_eval.inference.predictor import Predictions, Predictor, open_predictor
+from ppdet_eval.inference.store import Store
+from ppdet_eval.metrics.matching import Matches
+from ppdet_eval.output_folder import OutputFolder
+from ppdet_eval.pipeline.contenders import Contender, require_one_baseline, rivals_of
+from ppdet_eval.pipeline.evaluating import ModelFacts
+from ppdet_eval.pipeline.scoreboard import PredictionSet, Scoreboard
+from ppdet_eval.progress import Progress
 
 _HASHING_THREADS = 4
 
@@ -54,3 +74,144 @@ def contenders_for(models: list[Model], config: Config, classes: list[str]) -> l
                     replace(contender, source=source, sha256=source.digest, key=source.fingerprint)
                 )
     return contenders
+
+
+def model_baseline(models: list[Model], config: Config, dataset: Dataset) -> Contender:
+    """The released model runs as it was released, so `vary` does not reach it."""
+    require_one_baseline([str(model.path) for model in models])
+    (baseline,) = contenders_for(models, config.with_values({"vary": {}}), dataset.classes)
+    if baseline.refusal:
+        raise InputError(f"baseline: {baseline.refusal}")
+    return replace(baseline, is_baseline=True)
+
+
+def predictor_for(
+    config: Config, class_count: int, runner: LocalRunner, output: OutputFolder, progress: Progress
+) -> AbstractContextManager[Predictor]:
+    """With `store: false`, predictions last for this run only."""
+    store = Store((output.private if config.store else output.scratch) / "store", output.scratch)
+    return open_predictor(config, class_count, runner, store, output.private / "cache", progress)
+
+
+def _images_of(dataset: Dataset, indices: Iterable[int] | None = None) -> list[ImageInfo]:
+    names = dataset.names if indices is None else [dataset.names[index] for index in indices]
+    return [dataset.images[name] for name in names]
+
+
+def predict_and_score(
+    contenders: list[Contender], predictor: Predictor, board: Scoreboard
+) -> Iterator[Contender]:
+    """Yields each model that was still to be scored, once it is, or else with its `refusal`."""
+    waiting: dict[int, list[Contender]] = defaultdict(list)
+    for each in contenders:
+        if each.source and each.key not in board.scored and each.dropped_after is None:
+            waiting[id(each.source)].append(each)
+    sources = [source for same in waiting.values() if (source := same[0].source)]
+    images = _images_of(board.dataset)
+    for source, answer in predictor.predict(sources, images):
+        for contender in waiting[id(source)]:
+            if isinstance(answer, CheckpointError):
+                if contender.is_baseline:  # nothing could be held against it
+                    raise InputError(f"baseline: {answer}")
+                yield replace(contender, refusal=str(answer), source=None)
+                continue
+            if contender.key not in board.scored:
+                predictions = _prediction_set(source, answer, predictor, images)
+                board.add(contender.key, predictions, answer.detections)
+            yield contender
+
+
+def drop_losers(
+    contenders: list[Contender], predictor: Predictor, board: Scoreboard
+) -> list[Contender]:
+    """The same contenders after the race. It keeps what `compare` and the baseline need."""
+    config, dataset = board.config, board.dataset
+    compared = config.compare or ()
+    sources = {each.key: each.source for each in contenders if each.source}
+    needed = {each.key for each in contenders if each.is_baseline or each.name in compared}
+
+    def match_on(keys: list[str], images: Ints) -> Iterator[tuple[str, Matches]]:
+        for source, answer in predictor.predict(
+            map(sources.__getitem__, keys), _images_of(dataset, images)
+        ):
+            if isinstance(answer, Predictions):
+                yield source.fingerprint, board.match(answer.detections, images)
+
+    races: dict[str | None, dict[str, None]] = defaultdict(dict)  # a compared run has its own
+    for each in rivals_of(contenders):
+        if each.source:
+            races[each.run if each.run in compared else None][each.key] = None
+    tolerance = 0.0 if config.find_best is True else float(config.find_best)
+    dropped: dict[str, int] = {}
+    for keys in races.values():
+        losers = race(
+            list(keys), dataset.truth, board.image_groups, match_on, config.metric.seed, tolerance
+        )
+        needed |= keys.keys() - losers.keys()
+        dropped |= losers
+    return [
+        each if each.key in needed else replace(each, dropped_after=dropped.get(each.key))
+        for each in contenders
+    ]
+
+
+def _prediction_set(
+    source: ModelSource, predictions: Predictions, predictor: Predictor, images: list[ImageInfo]
+) -> PredictionSet:
+    return PredictionSet(
+        load_detections=lambda: predictor.load(source, images).detections,
+        model_notes=predictions.notes,
+        engine_name=predictions.engine_name,
+        ms_per_image=predictions.ms_per_image,
+        capped_images=predictions.capped_images,
+    )
+
+
+def model_facts(
+    contenders: list[Contender], best: Contender, board: Scoreboard, predictor: Predictor
+) -> ModelFacts:
+    advice = _advice(best, board, predictor)  # first, since its passes are reported
+    ran = [scored.predictions for scored in board.scored.values()]
+    engines = dict.fromkeys(each.engine_name for each in ran if each.engine_name)
+    settings = [each.source.settings() for each in contenders if each.source] or [{}]
+    return ModelFacts(
+        refused={each.name: each.refusal for each in contenders if each.refusal},
+        advice=advice,
+        notes=[*(note for each in ran for note in each.model_notes), *_notes_on(best, board)],
+        forward_passes=predictor.forward_passes,
+        advice_passes=predictor.trial_passes,
+        software={"engine": ", ".join(engines), **predictor.runtime.versions},
+        settings={
+            key: value
+            for key, value in settings[0].items()
+            if all(key in each and each[key] == value for each in settings)
+        },
+    )
+
+
+def _advice(best: Contender, board: Scoreboard, predictor: Predictor) -> list[Advice]:
+    model, source, dataset = best.model, best.source, board.dataset
+    if not (model and source):
+        return []
+
+    def predict(settings: dict[str, Any], images: Ints) -> Detections | None:
+        try:
+            config = board.config.with_values(best.varied | settings)
+            other = model.source(source.digest, config, dataset.classes)
+        except InputError:
+            return None
+        found = predictor.try_out(other, _images_of(dataset, images))
+        return None if found is None else found[dataset.scored[found.label]]
+
+    return advise_on_settings(board.matches_of(best.key), dataset, source.alternatives(), predict)
+
+
+def _notes_on(best: Contender, board: Scoreboard) -> Iterator[str]:
+    if not best.source:
+        return
+    for key in ("nms.conf_threshold", "nms.score_threshold"):
+        if (cut := best.source.settings().get(key, 0)) >= HIGH_SCORE_THRESHOLD:
+            yield f"Recall is capped by {key}={cut:g}. An mAP is usually taken at 0.01."
+    input_hw = best.source.preprocessing.input_hw
+    if input_hw and (note := small_objects_note(board.dataset, input_hw)):
+        yield note

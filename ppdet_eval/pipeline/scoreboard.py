@@ -1,22 +1,25 @@
-"""The score step: each set of predictions is scored once, and little of it is kept."""
+"""The scores of all contenders. Each set of predictions is scored once, and little is kept."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
-from ppdet_eval.analysis.copies import copies_note
-from ppdet_eval.analysis.uncertainty import Evidence, Uncertainty
+import numpy as np
+
+from ppdet_eval.analysis.uncertainty import Evidence, Uncertainty, copies_note
 from ppdet_eval.arrays import Ints
 from ppdet_eval.boxes import Detections
 from ppdet_eval.config.schema import Config
 from ppdet_eval.data.dataset import Dataset
+from ppdet_eval.data.saved import SavedPredictions
 from ppdet_eval.data.thresholds import read_score_thresholds
+from ppdet_eval.errors import count_of, some_of
 from ppdet_eval.files import digest_of
 from ppdet_eval.metrics.matching import Matches, match
 from ppdet_eval.metrics.precision import class_aps, mean_of_defined
 from ppdet_eval.metrics.protocols import PROTOCOLS, Protocol, protocol_named
 from ppdet_eval.metrics.scores import Scores, scores_of
-from ppdet_eval.pipeline.notes import notes_on_caps, notes_on_matches
+from ppdet_eval.progress import Progress
 
 _RESAMPLES = 1000
 _FEWEST_IMAGES = 10
@@ -80,8 +83,8 @@ class Scoreboard:
         notes = [
             *predictions.model_notes,
             *predictions.notes,
-            *notes_on_caps(predictions.capped_images, matches),
-            *notes_on_matches(scores, matches, detections, dataset),
+            *_notes_on_caps(predictions.capped_images, matches),
+            *_notes_on_matches(scores, matches, detections, dataset),
         ]
         self.scored[key] = Scored(predictions, scores, protocols, evidence, notes)
         if not self._leader or (scores.mAP or 0) > self._leader[1]:
@@ -131,3 +134,61 @@ class Scoreboard:
                 f"Ask for them with -o metric.resamples={_RESAMPLES}.",
             ]
         return _RESAMPLES, notes
+
+
+def score_saved(saved: SavedPredictions, board: Scoreboard, progress: Progress) -> None:
+    progress.begin("Scoring", len(saved.sets), "set")
+    for name, each in saved.sets.items():
+        if each.digest not in board.scored:
+            board.add(each.digest, prediction_set(saved, name), saved.load_detections(name))
+        progress.advance()
+
+
+def prediction_set(saved: SavedPredictions, name: str) -> PredictionSet:
+    return PredictionSet(
+        load_detections=partial(saved.load_detections, name),
+        load_as_written=partial(saved.load_detections, name, as_written=True),
+        names_its_classes=saved.sets[name].names_its_classes,
+        notes=saved.notes(name),
+    )
+
+
+def _notes_on_caps(capped_images: Mapping[str, Ints], matches: Matches) -> Iterator[str]:
+    """`capped_images` gives, for each limit on detections, the images in which it cut rows off."""
+    truth = matches.truth
+    is_missed = matches.wanted() & (truth.area > 0)
+    is_missed[matches.partner[matches.partner >= 0]] = False
+    for limit, images in capped_images.items():
+        if missed := truth.image[is_missed & np.isin(truth.image, images)].tolist():
+            yield (
+                f"Recall may be capped by {limit}: it was reached in "
+                f"{count_of(len(set(missed)), 'image')} with "
+                f"{count_of(len(missed), 'missed object')}."
+            )
+
+
+def _notes_on_matches(
+    scores: Scores, matches: Matches, detections: Detections, dataset: Dataset
+) -> Iterator[str]:
+    protocol = matches.protocol
+    if silent := [
+        c.name for c in scores.classes if c.truths and not c.all_detections.tp + c.all_detections.fp
+    ]:
+        effect = "left out of the mean" if protocol.skips_undetected else "AP 0"
+        yield f"Never detected, so {effect}: {some_of(silent, 5)}."
+    if absent := [c.name for c in scores.classes if c.all_detections.fp and not c.truths]:
+        yield f"Detected but never labelled, so left out of the mean: {some_of(absent, 5)}."
+    if lost := len(protocol.load(dataset.truth, dataset.sizes)) - len(matches.truth):
+        yield f"Left out with their images, which have no detections: {count_of(lost, 'box')}."
+    if cut := int(dataset.scored[detections.label].sum()) - len(matches.detections):
+        yield (
+            f"The {protocol.name} protocol takes {protocol.max_detections} detections of a class "
+            f"in an image, which leaves out {cut:,} and can cap recall."
+        )
+    if backgrounds := scores.backgrounds:
+        given = backgrounds.at_threshold
+        yield (
+            f"False alarms per background image: {backgrounds.false_alarms_per_image:.2f}"
+            + ("" if given is None else f", or {given:.2f} from the score threshold up")
+            + f" ({count_of(backgrounds.images, 'image')} without objects)."
+        )

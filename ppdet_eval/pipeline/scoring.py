@@ -2,20 +2,24 @@
 
 from pathlib import Path
 
-from ppdet_eval.analysis.copies import find_copies
+from ppdet_eval.analysis.uncertainty import find_copies
 from ppdet_eval.config.schema import Config, as_list
 from ppdet_eval.data.dataset import Dataset, load_dataset, require_truth
 from ppdet_eval.data.saved import SavedPredictions, require_predictions
 from ppdet_eval.errors import InputError, Problems
-from ppdet_eval.outputs.folder import OutputFolder
-from ppdet_eval.pipeline.contenders import check_compared_names, named, with_baseline
-from ppdet_eval.pipeline.evaluating import ModelFacts, evaluate
+from ppdet_eval.output_folder import OutputFolder
+from ppdet_eval.pipeline.contenders import (
+    check_compared_names,
+    contenders_of,
+    named,
+    read_baseline,
+    with_baseline,
+)
+from ppdet_eval.pipeline.evaluating import ModelFacts, evaluate, usual_names, write_results
 from ppdet_eval.pipeline.ranking import rank
-from ppdet_eval.pipeline.results_files import usual_names, write_results
-from ppdet_eval.pipeline.saved_sets import contenders_of, read_baseline, score_saved
-from ppdet_eval.pipeline.scoreboard import Scoreboard
+from ppdet_eval.pipeline.scoreboard import Scoreboard, score_saved
 from ppdet_eval.progress import Progress
-from ppdet_eval.report.evaluation import Evaluation
+from ppdet_eval.results import Evaluation
 
 
 def run_score(config: Config, progress: Progress) -> Evaluation:

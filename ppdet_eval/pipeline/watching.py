@@ -1,29 +1,49 @@
 """`test --watch`: the same results, anew after each checkpoint that training writes."""
 
+import json
 import os
 import time
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from ppdet_eval.config.schema import Config, as_list
+from ppdet_eval.config.schema import KEYS, Config, as_list
+from ppdet_eval.config.values import flattened
+from ppdet_eval.config.variants import VARIABLE_KEYS
+from ppdet_eval.data.saved import SavedPredictions
 from ppdet_eval.detectors.base import sharing
 from ppdet_eval.detectors.models import Model
 from ppdet_eval.errors import InputError, count_of
 from ppdet_eval.inference.local_runner import LocalRunner
 from ppdet_eval.inference.predictor import Predictor
-from ppdet_eval.outputs.folder import OutputFolder
+from ppdet_eval.output_folder import OutputFolder, StagedFile
 from ppdet_eval.pipeline.contenders import Contender, check_compared_names, named, with_baseline
-from ppdet_eval.pipeline.earlier_results import EarlierResults
-from ppdet_eval.pipeline.inputs import Inputs, read_inputs
-from ppdet_eval.pipeline.model_runs import claim_output, conclude, new_scoreboard
-from ppdet_eval.pipeline.models import contenders_for, find_weights
-from ppdet_eval.pipeline.predicting import predict_and_score, predictor_for
+from ppdet_eval.pipeline.evaluating import summary_of
+from ppdet_eval.pipeline.models import (
+    contenders_for,
+    find_weights,
+    predict_and_score,
+    predictor_for,
+)
+from ppdet_eval.pipeline.scoreboard import Scoreboard, prediction_set
+from ppdet_eval.pipeline.testing import (
+    Inputs,
+    claim_output,
+    conclude,
+    new_scoreboard,
+    prediction_file_of,
+    read_inputs,
+)
 from ppdet_eval.progress import Progress
-from ppdet_eval.report.evaluation import Evaluation
+from ppdet_eval.results import Evaluation
 
 POLL_SECONDS = 1.0
 _LABELS = None  # stands for all the label files among the watched models
+
+_OF_THE_MODEL = [key for key in KEYS if key.startswith("model.")]
+_SHAPING_KEYS = ["weights", "classes", "vary", *VARIABLE_KEYS, *_OF_THE_MODEL]
 
 
 def run_watch(config: Config, progress: Progress) -> Generator[Evaluation, None, None]:
@@ -63,7 +83,7 @@ class _Watch:
         self.inputs, self._board = inputs, new_scoreboard(inputs)
         self._predictor, self._output, self._progress = predictor, output, progress
         self._is_starting = True
-        self._earlier = EarlierResults(inputs, output)
+        self._earlier = _EarlierResults(inputs, output)
         self._by_path: dict[Path, list[Contender]] = {}  # a checkpoint that is deleted stays here
 
     def update(self, changed: list[Model | None]) -> Iterator[Evaluation]:
@@ -142,3 +162,67 @@ def _state_of(files: Iterable[str | Path]) -> object:
             status = os.stat(path)
             states.append((status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
     return states
+
+
+class _EarlierResults:
+    """They stay while the images and the settings are the same.
+
+    They come from the last run's `predictions` folder, since the store may be gone or out of date.
+    """
+
+    def __init__(self, inputs: Inputs, output: OutputFolder) -> None:
+        self._kept: list[tuple[dict[str, Any], StagedFile]] = []
+        metrics = json.loads(output.read_own("metrics.json") or b"null")
+        if not metrics or not _has_same_settings(metrics, inputs.config):
+            return
+        self._images_sha256 = metrics["dataset"]["images_sha256"]
+        for result in metrics["results"]:
+            is_deleted = not os.path.lexists(result["source"])
+            if is_deleted and (data := output.read_own(prediction_file_of(result["name"]))):
+                self._kept.append((result, output.stage(data)))
+
+    def contenders(self, present: list[Contender], board: Scoreboard) -> list[Contender]:
+        """Those that no file of `present` has replaced. It puts them on the scoreboard."""
+        if not self._kept or summary_of(board.dataset).images_sha256 != self._images_sha256:
+            return []
+        keys = {_identity(each.sha256, each.varied): each.key for each in present if each.key}
+        contenders = []
+        for result, file in self._kept:
+            path, varied = Path(result["source"]), result.get("varied", {})
+            if any(each.path == path for each in present):
+                continue
+            identity = _identity(result["sha256"], varied)
+            key = keys.get(identity, identity)  # a copy may live on, as best_model does
+            if key == identity and key not in board.scored:
+                places = [str(file.path)]
+                saved = SavedPredictions(
+                    places, board.dataset, board.config, Progress(), grow=False
+                )
+                predictions = prediction_set(saved, *saved.sets)
+                predictions = replace(predictions, ms_per_image=result.get("ms_per_image"))
+                board.add(key, predictions, predictions.load_detections())
+            contenders.append(Contender(path=path, sha256=result["sha256"], key=key, varied=varied))
+        return contenders
+
+
+def _identity(sha256: str, varied: dict[str, Any]) -> str:
+    return f"{sha256} {json.dumps(varied)}"
+
+
+def _has_same_settings(metrics: dict[str, Any], config: Config) -> bool:
+    """`settings` holds the models' own values too. Only what a user set, then or now, counts."""
+    earlier = flattened(metrics["settings"])
+    set_keys = {*config.set_keys, *metrics.get("set_keys", earlier)}
+    return all(
+        _comparable(key, earlier.get(key, KEYS[key].default))
+        == _comparable(key, config.value_of(key))
+        for key in _SHAPING_KEYS
+        if key in set_keys and key not in config.vary
+    )
+
+
+def _comparable(key: str, value: Any) -> str:
+    """`run`, `run/` and `./run` are one place."""
+    if KEYS[key].is_text:
+        value = [os.path.abspath(each) for each in as_list(value)]
+    return json.dumps(value)

@@ -8,14 +8,13 @@ from collections.abc import Iterable, Iterator, Sequence
 import msgspec
 import numpy as np
 
-from ppdet_eval.analysis.changes import image_counts
+from ppdet_eval.analysis.diagnosis import ResultDetails, image_counts, more_errors
 from ppdet_eval.analysis.thresholds import ClassThreshold
 from ppdet_eval.data.dataset import Dataset
-from ppdet_eval.metrics.curves import Counts, curves_of
 from ppdet_eval.metrics.matching import Matches
-from ppdet_eval.report.evaluation import Evaluation, Findings, ResultDetails
-from ppdet_eval.report.selection import more_errors
+from ppdet_eval.metrics.scores import Counts, curves_of
 from ppdet_eval.report.tables import tallies
+from ppdet_eval.results import Evaluation, Findings
 
 Row = Sequence[object]
 _NO_INTERVAL = (None, None)

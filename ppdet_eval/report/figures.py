@@ -10,8 +10,7 @@ import matplotlib as mpl
 from matplotlib import font_manager
 from matplotlib.figure import Figure
 
-from ppdet_eval.report.fonts import fonts_for
-from ppdet_eval.report.style import INK
+from ppdet_eval.report.style import INK, fonts_for
 
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # $x$ is a name

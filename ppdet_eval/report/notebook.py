@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-from ppdet_eval.report.evaluation import Evaluation
+from ppdet_eval.report.page import render
 from ppdet_eval.report.style import INK_ON_ANY_THEME
-from ppdet_eval.report.templating import render
+from ppdet_eval.results import Evaluation
 
 if TYPE_CHECKING:
-    from ppdet_eval.report.inference import Inference
+    from ppdet_eval.results import Inference
 
 
 def evaluation_html(evaluation: Evaluation) -> str:

@@ -1,19 +1,21 @@
 """`report.html`: one page that needs no network, and that reads well without its script."""
 
+import base64
 import hashlib
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any
 
+import jinja2
 import numpy as np
 
+from ppdet_eval.analysis.diagnosis import ResultDetails
 from ppdet_eval.data.dataset import Dataset
-from ppdet_eval.metrics.curves import Counts
-from ppdet_eval.report import photos, tables
-from ppdet_eval.report.evaluation import Findings, ResultDetails, as_json
-from ppdet_eval.report.marks import short_threshold
-from ppdet_eval.report.scenes import Gallery
-from ppdet_eval.report.templating import as_base64, render
+from ppdet_eval.metrics.scores import Counts
+from ppdet_eval.report import photos, style, tables, text
+from ppdet_eval.report.gallery import Gallery, short_threshold
+from ppdet_eval.results import Findings, as_json
 
 _DECODERS = 2
 
@@ -91,3 +93,26 @@ def _settings(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
         elif value not in (None, []) and key not in ("note", "fallback"):
             shown = value if isinstance(value, str) else as_json(value, indent=None).decode()
             yield f"{prefix}{key}", shown.rstrip("\n")
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(**values)
+
+
+def as_base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals |= {"style": style, "tables": tables, "text": text}
+    environment.filters |= {"base64": as_base64, "printable": text.printable}
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return environment

@@ -9,7 +9,7 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from ppdet_eval.arrays import Pixels
 from ppdet_eval.boxes import Detections
-from ppdet_eval.report.style import CLASS_COLOURS
+from ppdet_eval.report.style import CLASS_COLOURS, fonts_for
 from ppdet_eval.report.text import shortened
 
 _LONGEST_JPEG_SIDE = 65_500
@@ -77,6 +77,4 @@ def _lettering(text: str, size: int, background: tuple[int, ...]) -> Pixels:
 def _font(unusual_text: str | None, size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
     if unusual_text is None:
         return ImageFont.load_default(size)
-    from ppdet_eval.report.fonts import fonts_for  # it imports Matplotlib
-
     return ImageFont.truetype(fonts_for([unusual_text])[0][-1], size)

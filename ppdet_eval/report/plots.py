@@ -9,12 +9,12 @@ from matplotlib.figure import Figure
 
 from ppdet_eval.analysis.diagnosis import Diagnosis
 from ppdet_eval.arrays import Floats
-from ppdet_eval.metrics.curves import Curve, curves_of
-from ppdet_eval.report.evaluation import Findings, Result
+from ppdet_eval.metrics.scores import Curve, curves_of
 from ppdet_eval.report.figures import as_png, new_figure, plot_style
 from ppdet_eval.report.ranking_plots import ranking_plots
 from ppdet_eval.report.style import CLASS_COLOURS, FAINT, INK, TIED
 from ppdet_eval.report.text import percent, shortened
+from ppdet_eval.results import Findings, Result
 
 _MAX_POINTS = 400
 _MAX_CONFUSED = 20

@@ -13,11 +13,10 @@ from matplotlib.ticker import MaxNLocator
 
 from ppdet_eval.arrays import Floats
 from ppdet_eval.config.variants import label_of
-from ppdet_eval.report.evaluation import Evaluation, Result
 from ppdet_eval.report.figures import new_figure
 from ppdet_eval.report.style import CLASS_COLOURS, FAINT, INK_ON_ANY_THEME, TIED
-from ppdet_eval.report.tables import contenders
 from ppdet_eval.report.text import percent, shortened
+from ppdet_eval.results import Evaluation, Result, competing
 
 _MAX_ROWS, _MAX_BESIDE = 30, 6  # results that are shown by name
 _CLEARLY_SLOWER = 2  # times; the checkpoints of one network differ by less
@@ -35,7 +34,7 @@ def ranking_plots(evaluation: Evaluation) -> dict[str, Figure]:
     """A copy is shown only through its original, and the baseline is a line across the plot."""
     if len(evaluation.results) < 2:
         return {}
-    results = contenders(evaluation)
+    results = competing(evaluation.results)
     curves = _curves(results)
     has_epoch_axis = any(len(curve) > 1 for curve in curves.values())
     figure = _by_epoch(evaluation, curves) if has_epoch_axis else _by_name(evaluation)
@@ -77,7 +76,7 @@ def _curves(results: list[Result]) -> dict[str, list[Result]]:
 
 def _by_epoch(evaluation: Evaluation, curves: dict[str, list[Result]]) -> Figure:
     """Results without an epoch, such as `model_final`, stand in a panel beside the curves."""
-    beside = _highest([r for r in contenders(evaluation) if r.epoch is None], _MAX_BESIDE)
+    beside = _highest([r for r in competing(evaluation.results) if r.epoch is None], _MAX_BESIDE)
     figure, widths = new_figure(10, 3.7), [9, len(beside)] if beside else [1]
     panels = figure.subplots(1, len(widths), sharey=True, squeeze=False, width_ratios=widths)[0]
     axes, handles, colour_of_run = panels[0], [], {}
@@ -121,7 +120,7 @@ def _by_epoch(evaluation: Evaluation, curves: dict[str, list[Result]]) -> Figure
 
 def _by_name(evaluation: Evaluation) -> Figure:
     """One row for each result, highest first."""
-    scored = [each for each in contenders(evaluation) if each.mAP is not None]
+    scored = [each for each in competing(evaluation.results) if each.mAP is not None]
     results = _highest(scored, _MAX_ROWS)
     figure = new_figure(10, 1.2 + 0.24 * len(results))
     axes, rows = figure.add_subplot(), range(len(results))

@@ -4,19 +4,13 @@ With `brief`, a long table keeps only the rows that matter most, and says where 
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
-from ppdet_eval.analysis.comparison import Comparison
-from ppdet_eval.analysis.diagnosis import Diagnosis
-from ppdet_eval.analysis.error_types import MEANINGS
-from ppdet_eval.metrics.curves import Counts
-from ppdet_eval.metrics.scores import Tally
-from ppdet_eval.report.evaluation import Evaluation, Result
+from ppdet_eval.analysis.diagnosis import MEANINGS, Diagnosis
+from ppdet_eval.analysis.inventory import Inventory
+from ppdet_eval.metrics.scores import Counts, Tally
 from ppdet_eval.report.text import UNDEFINED, percent, points, score, span
-
-if TYPE_CHECKING:
-    from ppdet_eval.analysis.inventory import Inventory
-    from ppdet_eval.report.inference import Inference
+from ppdet_eval.results import Comparison, Evaluation, Inference, Result, competing
 
 _Row = TypeVar("_Row")
 _LONG = 20  # a brief table of more rows than this is cut
@@ -65,7 +59,7 @@ def checkpoint_table(evaluation: Evaluation, brief: bool = False) -> Table:
         if not any(columns[heading]):
             del columns[heading]
     if any(map(_is_tied_by_luck, results)):
-        count = len(contenders(evaluation))
+        count = len(competing(evaluation.results))
         footnotes.insert(0, f"* Behind as a pair, but the best of {count} is partly luck.")
     rows = [list(row) for row in zip(*columns.values(), strict=True)]
     marked = columns["Checkpoint"].index(evaluation.best)
@@ -189,7 +183,7 @@ def error_table(diagnosis: Diagnosis) -> Table:
     )
 
 
-def inventory_table(inventory: "Inventory") -> Table:
+def inventory_table(inventory: Inventory) -> Table:
     rows = [
         [
             each.name,
@@ -202,7 +196,7 @@ def inventory_table(inventory: "Inventory") -> Table:
     return Table("Classes", headings, rows)
 
 
-def inference_table(inference: "Inference") -> Table:
+def inference_table(inference: Inference) -> Table:
     """The classes that were found. If there are few, the others too."""
     thresholds = inference.draw_threshold
     if not isinstance(thresholds, dict):
@@ -214,11 +208,6 @@ def inference_table(inference: "Inference") -> Table:
     ]
     title = "Drawn, from these scores up" if inference.pictures else "Found, from these scores up"
     return Table(title, ["Class", "Score", "Detections"], rows)
-
-
-def contenders(evaluation: Evaluation) -> list[Result]:
-    """All results but copies and the baseline."""
-    return [each for each in evaluation.results if not each.same_as and each.standing != "baseline"]
 
 
 def tallies(result: Result) -> list[tuple[str, float | None, Tally]]:

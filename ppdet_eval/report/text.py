@@ -4,13 +4,11 @@ import json
 import os
 from decimal import ROUND_FLOOR, Decimal
 
-from ppdet_eval.analysis.advice import advice_text
-from ppdet_eval.analysis.class_order import ClassOrder
+from ppdet_eval.analysis.advice import ClassOrder, advice_text
 from ppdet_eval.analysis.uncertainty import Interval
 from ppdet_eval.errors import count_of
 from ppdet_eval.metrics.protocols import PROTOCOLS
-from ppdet_eval.report.evaluation import Evaluation
-from ppdet_eval.report.inference import Inference
+from ppdet_eval.results import Evaluation, Inference
 
 UNDEFINED = "n/a"
 

@@ -6,7 +6,7 @@ from PIL import Image
 
 import ppdet_eval
 from ppdet_eval.analysis.advice import advice_text, advise_on_settings
-from ppdet_eval.analysis.object_size import suggested_tile
+from ppdet_eval.analysis.inventory import suggested_tile
 from ppdet_eval.config import load_config
 from ppdet_eval.data.dataset import load_dataset
 from tests.simulation import World

@@ -4,10 +4,8 @@ import numpy as np
 import pytest
 
 import ppdet_eval
-from ppdet_eval.analysis.changes import image_counts
-from ppdet_eval.analysis.diagnosis import outcomes_at
-from ppdet_eval.analysis.error_types import find_mistakes
-from ppdet_eval.metrics.curves import curves_of
+from ppdet_eval.analysis.diagnosis import find_mistakes, image_counts, outcomes_at
+from ppdet_eval.metrics.scores import curves_of
 from tests.simulation import World
 from tests.support import read_json, score, write, write_json, xml
 from tests.workloads import write_scoring_files

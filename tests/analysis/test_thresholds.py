@@ -5,7 +5,7 @@ import pytest
 
 import ppdet_eval
 from ppdet_eval.analysis.thresholds import find_thresholds
-from ppdet_eval.metrics.curves import curves_of
+from ppdet_eval.metrics.scores import curves_of
 from tests.analysis.data_set_kinds import KINDS
 from tests.support import score, write, write_json, xml
 

@@ -7,7 +7,7 @@ import pytest
 import ppdet_eval
 from ppdet_eval.config import load_config
 from ppdet_eval.pipeline import watching
-from ppdet_eval.pipeline.inputs import read_inputs
+from ppdet_eval.pipeline.testing import read_inputs
 from tests.support import (
     TEST,
     edit,

@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 from ppdet_eval.boxes import Detections
-from ppdet_eval.report.fonts import fonts_for
 from ppdet_eval.report.pictures import drawn
+from ppdet_eval.report.style import fonts_for
 from tests.support import execute, python
 
 

@@ -3,8 +3,8 @@ import pytest
 from matplotlib.backends.backend_agg import RendererAgg
 
 import ppdet_eval
-from ppdet_eval.report.evaluation import Result
 from ppdet_eval.report.ranking_plots import ranking_plots
+from ppdet_eval.results import Result
 from tests.report.conftest import NAMES
 from tests.simulation import World
 from tests.support import score

@@ -1,22 +1,38 @@
 """The output folder. A command replaces or removes only its own files, as it wrote them."""
 
+import itertools
 import os
+import shutil
+import signal
 import sys
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack, nullcontext, suppress
-from pathlib import Path
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 import msgspec
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from ppdet_eval.config.schema import Config
-from ppdet_eval.errors import InputError, some_of
+from ppdet_eval.errors import EvalError, InputError, some_of
 from ppdet_eval.files import digest_of, file_digest, writing_to
-from ppdet_eval.outputs.interrupts import uninterrupted
-from ppdet_eval.outputs.ledger import Entry, Ledger, read_ledger, writer_of
-from ppdet_eval.outputs.stage import StagedFile, open_stage
 
 _DEFAULT_FOLDERS = {"test": "output", "score": "output/score", "infer": "output/infer"}
+
+
+class StagedFile(NamedTuple):
+    path: Path
+    digest: str
+
+
+class _Entry(NamedTuple):
+    command: str
+    digests: list[str]  # two while the file is being replaced
+
+
+_Ledger = dict[str, _Entry]  # by the file's path within the folder
 
 
 def output_path(config: Config, command: str) -> Path:
@@ -54,13 +70,13 @@ class OutputFolder:
     def claim(self, names: Iterable[str]) -> None:
         """Refuses if writing any of `names` would destroy an input or someone else's file."""
         with writing_to(self.path), self._lock() if self.private.is_dir() else nullcontext():
-            self._claim(names, read_ledger(self._ledger_path))
+            self._claim(names, _read_ledger(self._ledger_path))
 
     def read_own(self, name: str) -> bytes | None:
         """A file of this command's last run, if it is still as that run wrote it."""
         with suppress(OSError):
             data = (self.path / name).read_bytes()
-            if writer_of(name, digest_of(data), read_ledger(self._ledger_path)) == self._command:
+            if _writer_of(name, digest_of(data), _read_ledger(self._ledger_path)) == self._command:
                 return data
         return None
 
@@ -78,7 +94,7 @@ class OutputFolder:
     def publish(self, files: Mapping[str, bytes | StagedFile]) -> None:
         """Makes `files` this command's results: all of them, or on any failure none."""
         with writing_to(self.path), self._lock():
-            before = read_ledger(self._ledger_path)
+            before = _read_ledger(self._ledger_path)
             replaced = self._claim(files, before)
             digests = {name: _digest_of(file) for name, file in files.items()}
             moves = {
@@ -93,10 +109,10 @@ class OutputFolder:
             leftovers = own - files.keys() - set(self._inputs_among(own - files.keys()))
             during, after = dict(before), {name: before[name] for name in before.keys() - leftovers}
             for name, digest in digests.items():
-                during[name] = Entry(self._command, [digest, replaced.get(name, digest)])
-                after[name] = Entry(self._command, [digest])
+                during[name] = _Entry(self._command, [digest, replaced.get(name, digest)])
+                after[name] = _Entry(self._command, [digest])
             first, last = (self._stage.write(msgspec.json.encode(each)) for each in (during, after))
-            with uninterrupted():
+            with _uninterrupted():
                 # The ledger goes first, so that a kill disowns no file.
                 self._stage.move_all_or_none({first.path: self._ledger_path, **moves})
                 self._remove({name: before[name] for name in leftovers})
@@ -107,7 +123,7 @@ class OutputFolder:
             return self._stage.write(file)
         return self._stage.copy(file) if file in self._reusable.values() else file
 
-    def _claim(self, names: Iterable[str], ledger: Ledger) -> dict[str, str]:
+    def _claim(self, names: Iterable[str], ledger: _Ledger) -> dict[str, str]:
         """The digests of those of `names` that exist, once it is clear that they may go."""
         existing = {name: self._digest(name) for name in names if os.path.lexists(self.path / name)}
         if inputs := self._inputs_among(existing):
@@ -115,7 +131,7 @@ class OutputFolder:
                 f"Writing {some_of(inputs)} in {self.path} would replace this run's own input. "
                 "Choose another output_dir."
             )
-        writers = {name: writer_of(name, digest, ledger) for name, digest in existing.items()}
+        writers = {name: _writer_of(name, digest, ledger) for name, digest in existing.items()}
         foreign = [name for name in existing if writers[name] != self._command]
         if foreign and not self._overwrite:
             raise InputError(
@@ -130,7 +146,7 @@ class OutputFolder:
             return file_digest(self.path / name, sys.maxsize)
         return ""
 
-    def _remove(self, leftovers: Ledger) -> None:
+    def _remove(self, leftovers: _Ledger) -> None:
         for name, entry in leftovers.items():
             if self._digest(name) in entry.digests:
                 with suppress(OSError):
@@ -158,3 +174,92 @@ def _identity(path: str | Path) -> tuple[int, int] | None:
     except OSError:
         return None
     return status.st_dev, status.st_ino
+
+
+def _read_ledger(path: Path) -> _Ledger:
+    """A damaged ledger owns nothing, and no ledger owns a file outside its folder."""
+    try:
+        ledger = msgspec.json.decode(path.read_bytes(), type=_Ledger)
+    except (OSError, ValueError, msgspec.DecodeError):
+        return {}
+    return {
+        name: entry
+        for name, entry in ledger.items()
+        if not {"..", "/"} & set(PurePosixPath(name).parts)
+    }
+
+
+def _writer_of(name: str, digest: str, ledger: _Ledger) -> str | None:
+    """The command that wrote this file, unless it has been changed since."""
+    entry = ledger.get(name)
+    return entry.command if entry and digest in entry.digests else None
+
+
+class Stage:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._numbers = folder, itertools.count()
+
+    def write(self, data: bytes) -> StagedFile:
+        staged = StagedFile(self._new_path(), digest_of(data))
+        staged.path.write_bytes(data)
+        return staged
+
+    def copy(self, staged: StagedFile) -> StagedFile:
+        return staged._replace(path=shutil.copyfile(staged.path, self._new_path()))
+
+    def move_all_or_none(self, moves: Mapping[Path, Path]) -> None:
+        """Moves each staged file onto its target. If one cannot be replaced, all are put back."""
+        with ExitStack() as undo:
+            for staged, target in moves.items():
+                try:
+                    if target.is_file() or target.is_symlink():
+                        undo.callback(target.replace(self._new_path()).replace, target)
+                    staged.replace(target)
+                    undo.callback(target.unlink)
+                except OSError as error:
+                    raise EvalError(
+                        f"Cannot replace {target} ({error.strerror}). Is it open in another "
+                        "program? Earlier results are untouched."
+                    ) from None
+            undo.pop_all()
+
+    def _new_path(self) -> Path:
+        return self.folder / str(next(self._numbers))
+
+
+@contextmanager
+def open_stage(parent: Path) -> Iterator[Stage]:
+    """Also removes the stages of runs that were killed. The caller holds the folder's lock."""
+    for abandoned in parent.glob("stage-*"):
+        with suppress(Timeout, OSError):
+            with FileLock(abandoned / "alive", timeout=0):
+                pass  # nobody holds it
+            shutil.rmtree(abandoned)
+    folder = Path(tempfile.mkdtemp(prefix="stage-", dir=parent))
+    try:
+        with FileLock(folder / "alive"):
+            yield Stage(folder)
+    finally:
+        with _uninterrupted():
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """An interrupt that arrives in this block is raised at its end."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    received: list[int] = []
+    handlers = {
+        number: signal.signal(number, lambda number, _: received.append(number))
+        for number in (signal.SIGINT, signal.SIGTERM)
+        if signal.getsignal(number) is not None  # None is a C handler, which cannot be put back
+    }
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for pending in received[:1]:
+            signal.raise_signal(pending)

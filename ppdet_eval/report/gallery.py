@@ -1,4 +1,8 @@
-"""Images with boxes over them, for the page: to explore, side by side, and close up."""
+"""The page's images with boxes over them: to explore, side by side, and close up.
+
+The page never compares scores itself. It gets each box's *level*, the number of the slider's stops
+that its score reaches, so that its counts at a stop are exactly those of `score` at that threshold.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -6,31 +10,118 @@ from typing import Any
 
 import numpy as np
 
-from ppdet_eval.analysis.diagnosis import Suspect
-from ppdet_eval.arrays import Floats
-from ppdet_eval.boxes import Detections, intersection_area, iou_table
+from ppdet_eval.analysis.diagnosis import (
+    MEANINGS,
+    MISSED,
+    Mistakes,
+    Outcomes,
+    ResultDetails,
+    Suspect,
+    more_errors,
+)
+from ppdet_eval.arrays import Bools, Floats, Ints
+from ppdet_eval.boxes import Detections, GroundTruth, intersection_area, iou_table
 from ppdet_eval.data.dataset import Dataset
 from ppdet_eval.errors import count_of
-from ppdet_eval.report.evaluation import Findings, ResultDetails
-from ppdet_eval.report.marks import (
-    FALSE_ALARM,
-    HIT,
-    KINDS,
-    LABEL,
-    MISS,
-    Marks,
-    Slider,
-    marks_at_every_score,
-    marks_at_one_score,
-)
 from ppdet_eval.report.photos import Photo, PhotoPlanner, Region
-from ppdet_eval.report.selection import images_to_explore, more_errors
 from ppdet_eval.report.text import printable, score
+from ppdet_eval.results import Findings
+
+# The kinds of false alarm come first, under the numbers that `diagnosis` gives them.
+KINDS = [*list(MEANINGS)[:MISSED], "false alarm", "miss", "hit", "label"]
+FALSE_ALARM, MISS, HIT, LABEL = range(MISSED, len(KINDS))
+_SLIDER_STEPS = 100
 
 _ALL_BOXES = 60_000  # that the explored images share; the rest are counted but not drawn
 _BOXES_OF_A_FIXED_SCENE = 1500
 _SAME_BOX_IOU = 0.5
 _PAIRS, _SUSPECTS = 6, 15
+
+_WORST, _FEWEST_IMAGES, _MAX_IMAGES = 12, 24, 36
+_EXAMPLES = 3  # of each class and each kind of error, if there is room
+
+
+@dataclass(frozen=True)
+class Marks(Detections):
+    """A detection is there from its score down.
+
+    A miss is there above its score, which is that of the detection that finds its object.
+    """
+
+    kind: Ints  # index into KINDS
+
+    @classmethod
+    def of(
+        cls, boxes: Detections | GroundTruth, kind: int | Ints, score: float | Floats = -np.inf
+    ) -> "Marks":
+        """`score` is for labelled boxes, which have none of their own."""
+        scores = boxes.score if isinstance(boxes, Detections) else np.full(len(boxes), score)
+        return cls(
+            boxes.image, boxes.label, boxes.box, boxes.area, scores, np.full(len(boxes), kind)
+        )
+
+    @property
+    def is_error(self) -> Bools:
+        return self.kind <= MISS
+
+
+def _marks_at_every_score(mistakes: Mistakes) -> Marks:
+    """Each detection that counts, and each object that ought to be found."""
+    matches = mistakes.matches
+    found, is_hit = matches.detections[mistakes.rows], mistakes.kind < 0
+    found_at = np.full(len(matches.truth), -np.inf)
+    found_at[mistakes.target[is_hit]] = found.score[is_hit]
+    wanted = matches.wanted()
+    detections = Marks.of(found, np.where(is_hit, HIT, mistakes.kind))
+    return Marks.join([detections, Marks.of(matches.truth[wanted], MISS, found_at[wanted])])
+
+
+def _marks_at_one_score(outcomes: Outcomes) -> Marks:
+    hits, misses = Marks.of(outcomes.hits, HIT), Marks.of(outcomes.misses, MISS)
+    return Marks.join([hits, misses, Marks.of(outcomes.false_alarms, FALSE_ALARM)])
+
+
+class Slider:
+    """Its stops are 101 evenly spaced scores, and the thresholds that it starts at."""
+
+    def __init__(self, details: ResultDetails) -> None:
+        scores = details.matches.detections.score
+        low, high = math.floor(scores.min(initial=0)), math.ceil(scores.max(initial=1))
+        steps = np.arange(_SLIDER_STEPS + 1)
+        positions = (low * _SLIDER_STEPS + steps * (high - low)) / _SLIDER_STEPS
+        self.threshold = short_threshold(details)
+        first = details.threshold if self.threshold is None else self.threshold
+        start = np.full(details.matches.class_count, first)
+        self.stops: Floats = np.union1d(positions, start)
+        self.positions: Ints = np.searchsorted(self.stops, positions)  # the stop of each notch
+        self.start: Ints = np.searchsorted(self.stops, start)  # the first stop of each class
+        self.first_position = int(np.abs(positions - start.mean()).argmin())
+
+    def levels(self, marks: Marks) -> Ints:
+        return np.searchsorted(self.stops, marks.score, "right")
+
+    def is_there_at_start(self, marks: Marks) -> Bools:
+        passes = marks.score >= self.stops[self.start][marks.label]
+        return np.where(marks.kind == MISS, ~passes, passes)
+
+    def tally(self, marks: Marks) -> Ints:
+        """[N, 4]: kind, class, level, and how many of `marks` have those three."""
+        shape = len(KINDS), len(self.start), len(self.stops) + 1
+        cells = np.ravel_multi_index((marks.kind, marks.label, self.levels(marks)), shape)
+        cells, counts = np.unique(cells, return_counts=True)
+        return np.column_stack([*np.unravel_index(cells, shape), counts])
+
+
+def short_threshold(details: ResultDetails) -> float | None:
+    """Its threshold, in the fewest decimals that keep the same detections. None if by class."""
+    if np.ndim(details.threshold):
+        return None
+    exact, scores = float(details.threshold), details.matches.detections.score
+    if exact == round(exact, 6):  # as the user typed it
+        return exact
+    next_lower = scores[scores < exact].max(initial=-np.inf)
+    rounded_down = (float(score(exact, decimals)) for decimals in range(3, 17))
+    return next((each for each in rounded_down if each > next_lower), exact)
 
 
 @dataclass(frozen=True)
@@ -51,9 +142,9 @@ class Gallery:
         assert candidate and findings.evaluation.diagnosis
         self._dataset = dataset
         self.slider = Slider(candidate)
-        self._marks = marks = marks_at_every_score(candidate.mistakes)
+        self._marks = marks = _marks_at_every_score(candidate.mistakes)
         at_start = marks[self.slider.is_there_at_start(marks)]
-        explored = images_to_explore(at_start[at_start.is_error], len(dataset.names))
+        explored = _images_to_explore(at_start[at_start.is_error], len(dataset.names))
 
         changes = more_errors(candidate, reference or candidate, len(dataset.names))
         self.worse_count, self.better_count = int((changes > 0).sum()), int((changes < 0).sum())
@@ -94,7 +185,7 @@ class Gallery:
     def _pairs(
         self, images: list[int], reference: ResultDetails, candidate: ResultDetails
     ) -> list[list[Scene]]:
-        before, after = (marks_at_one_score(each.outcomes) for each in (reference, candidate))
+        before, after = (_marks_at_one_score(each.outcomes) for each in (reference, candidate))
 
         def scene(image: int, name: str, ours: Marks, theirs: Marks) -> Scene:
             ours = ours[ours.image == image]
@@ -190,3 +281,28 @@ def _counts(marks: Marks, drawn: int) -> str:
     counts = {"hit": hits, "false alarm": len(marks) - hits - misses, "miss": misses}
     text = ", ".join(count_of(count, noun) for noun, count in counts.items())
     return text if drawn == len(marks) else f"{text} ({drawn:,} drawn)"
+
+
+def _images_to_explore(errors: Marks, image_count: int) -> list[int]:
+    """The worst images, and others that give every filter something to show. Worst first."""
+    totals = np.bincount(errors.image, minlength=image_count)
+    worst_first = np.argsort(-totals, kind="stable").tolist()
+    chosen = set(worst_first[:_WORST])
+    groups = [
+        _most_often_first(errors.image[column == value])
+        for column in (errors.kind, errors.label)
+        for value in _most_often_first(column)
+    ]
+    for wanted in range(1, _EXAMPLES + 1):
+        room = _MAX_IMAGES if wanted == 1 else _FEWEST_IMAGES
+        for images in groups:
+            if len(chosen) < room and len(chosen.intersection(images)) < wanted:
+                chosen.update([image for image in images[:wanted] if image not in chosen][:1])
+    others = [image for image in worst_first if image not in chosen]
+    chosen.update(others[: max(_FEWEST_IMAGES - len(chosen), 0)])
+    return [image for image in worst_first if image in chosen]
+
+
+def _most_often_first(values: Ints) -> list[int]:
+    distinct, counts = np.unique(values, return_counts=True)
+    return distinct[np.argsort(-counts, kind="stable")].tolist()

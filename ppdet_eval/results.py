@@ -1,22 +1,17 @@
-"""What `test` and `score` return. `metrics.json` is an `Evaluation`, written out."""
+"""What `test`, `score` and `infer` return. `metrics.json` is an `Evaluation`, written out."""
 
 import json
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 import msgspec
 
-from ppdet_eval.analysis.advice import Advice
-from ppdet_eval.analysis.class_order import ClassOrder
-from ppdet_eval.analysis.comparison import Comparison
-from ppdet_eval.analysis.diagnosis import Diagnosis, Outcomes, outcomes_at
-from ppdet_eval.analysis.error_types import Mistakes, find_mistakes
+from ppdet_eval.analysis.advice import Advice, ClassOrder
+from ppdet_eval.analysis.diagnosis import Diagnosis, ResultDetails
 from ppdet_eval.analysis.thresholds import ClassThreshold
 from ppdet_eval.analysis.uncertainty import Interval
 from ppdet_eval.arrays import Floats
 from ppdet_eval.data.dataset import Dataset
-from ppdet_eval.metrics.matching import Matches
 from ppdet_eval.metrics.scores import Scores
 
 FORMAT_VERSION = 1
@@ -44,6 +39,18 @@ class Result(Scores):
 
     def __repr__(self) -> str:
         return f"<Result {self.name!r}: mAP={self.mAP}, standing={self.standing!r}>"
+
+
+class ClassChange(msgspec.Struct, frozen=True):
+    name: str
+    change: float | None  # AP of the first checkpoint, minus that of the second
+    interval: Interval | None
+
+
+class Comparison(msgspec.Struct, frozen=True):
+    first: str
+    second: str
+    classes: list[ClassChange]  # from the largest gain to the largest loss
 
 
 class DatasetSummary(msgspec.Struct, frozen=True):
@@ -112,24 +119,6 @@ class Evaluation(msgspec.Struct, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True)
-class ResultDetails:
-    """The boxes behind one result."""
-
-    name: str
-    matches: Matches
-    threshold: float | Floats  # the user's, perhaps one for each class, or else that of the best F1
-
-    @cached_property
-    def outcomes(self) -> Outcomes:
-        """From `threshold` up."""
-        return outcomes_at(self.matches, self.threshold)
-
-    @cached_property
-    def mistakes(self) -> Mistakes:
-        return find_mistakes(self.matches)
-
-
-@dataclass(frozen=True)
 class Findings:
     """An evaluation, with all else that the report and the tables are made from."""
 
@@ -137,6 +126,46 @@ class Findings:
     dataset: Dataset
     candidate: ResultDetails | None  # None if neither the report nor a comparison needs it
     reference: ResultDetails | None  # the baseline, or the second of `compare`
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Inference:
+    checkpoint: str
+    images: int
+    detections: int
+    draw_threshold: float | dict[str, float]
+    drawn: dict[str, int]  # by class, the detections from draw_threshold up
+    notes: list[str]
+    output_dir: str
+    pictures: int  # the number that were drawn
+    classes: list[str]
+    boxes: dict[str, Floats]  # by image, [N, 6]: class, score, xmin, ymin, xmax, ymax in pixels
+
+    def summary(self) -> dict[str, Any]:
+        """All but the boxes, which `infer.json` holds."""
+        return {
+            each.name: getattr(self, each.name) for each in fields(self) if each.name != "boxes"
+        }
+
+    def __repr__(self) -> str:
+        return f"<Inference: {self.detections:,} detections in {self.images:,} images>"
+
+    def _repr_html_(self) -> str:
+        from ppdet_eval.report.notebook import inference_html
+
+        return inference_html(self)
+
+
+def competing(results: list[Result]) -> list[Result]:
+    """All results but copies and the baseline."""
+    return [each for each in results if not each.same_as and each.standing != "baseline"]
+
+
+def baseline_of(results: list[Result]) -> Result | None:
+    """The baseline itself, and not a copy of it."""
+    return next(
+        (each for each in results if each.standing == "baseline" and not each.same_as), None
+    )
 
 
 def as_json(value: object, indent: int | None = 1) -> bytes:
