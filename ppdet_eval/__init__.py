@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from ppdet_eval.pipeline import __version__ as __version__
+
 if TYPE_CHECKING:
     from ppdet_eval.boxes import box_iou as box_iou
     from ppdet_eval.detectors.base import Detector as Detector
@@ -22,8 +24,6 @@ if TYPE_CHECKING:
     from ppdet_eval.pipeline.api import watch as watch
     from ppdet_eval.progress import Progress as Progress
     from ppdet_eval.results import Evaluation as Evaluation
-
-__version__ = "0.2.0"
 
 # Names load on first use, so that a reader process or `--help` pays for nothing else.
 _HOMES = {

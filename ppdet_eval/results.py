@@ -22,7 +22,7 @@ class Result(Scores):
     """One model under one set of settings, or one set of saved predictions."""
 
     name: str
-    source: str
+    source: str  # the path of its model or its predictions
     sha256: str
     run: str | None = None  # the training run's folder
     epoch: int | None = None
@@ -48,6 +48,8 @@ class ClassChange(msgspec.Struct, frozen=True):
 
 
 class Comparison(msgspec.Struct, frozen=True):
+    """How two results differ, class by class."""
+
     first: str
     second: str
     classes: list[ClassChange]  # from the largest gain to the largest loss
@@ -66,6 +68,8 @@ class Gate(msgspec.Struct, frozen=True):
 
 
 class Evaluation(msgspec.Struct, frozen=True, kw_only=True):
+    """The results of `test` or `score`, with the verdict on them."""
+
     format_version: int = FORMAT_VERSION
     command: str
     protocol: str
@@ -112,11 +116,6 @@ class Evaluation(msgspec.Struct, frozen=True, kw_only=True):
     def __repr__(self) -> str:
         return f"<Evaluation: {self.verdict}>"
 
-    def _repr_html_(self) -> str:
-        from ppdet_eval.report.notebook import evaluation_html
-
-        return evaluation_html(self)
-
 
 @dataclass(frozen=True)
 class Findings:
@@ -130,6 +129,8 @@ class Findings:
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Inference:
+    """The detections of `infer`, and a summary of them."""
+
     checkpoint: str
     images: int
     detections: int
@@ -149,11 +150,6 @@ class Inference:
 
     def __repr__(self) -> str:
         return f"<Inference: {self.detections:,} detections in {self.images:,} images>"
-
-    def _repr_html_(self) -> str:
-        from ppdet_eval.report.notebook import inference_html
-
-        return inference_html(self)
 
 
 def competing(results: list[Result]) -> list[Result]:

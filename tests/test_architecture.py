@@ -7,8 +7,9 @@ from ppdet_eval.engines.runtime import code_digest
 from tests.support import ROOT, SCORE, execute, options, python, write
 
 LAYERS = [
-    {"__init__", "__main__"},
+    {"__main__"},
     {"cli"},
+    {"__init__"},
     {"pipeline"},
     {"report", "output_folder"},
     {"results"},
@@ -24,28 +25,69 @@ LAYERS = [
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 
 
-def imported_parts(path):
-    for node in ast.walk(ast.parse(path.read_bytes())):
-        if isinstance(node, ast.ImportFrom):
-            assert not node.level, f"{path} has a relative import"
-        if isinstance(node, ast.Import | ast.ImportFrom):
+def module_name(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+
+MODULES = {module_name(path): path for path in (ROOT / "ppdet_eval").rglob("*.py")}
+MAY_HOLD_A_CIRCLE = {"detectors", "engines", "inference", "config", "data"}
+
+
+def part_of(module):
+    return f"{module}.__init__".split(".")[1]
+
+
+def imports_of(module):
+    """Ours that it imports anywhere, even in a function or under TYPE_CHECKING."""
+    names = set()
+    for node in ast.walk(ast.parse(MODULES[module].read_bytes())):
+        if isinstance(node, ast.Import):
+            names |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{module} has a relative import"
             for alias in node.names:
-                package, *rest = f"{getattr(node, 'module', alias.name)}.{alias.name}".split(".")
-                assert package not in ("benchmarks", "sample", "tests")
-                if package == "ppdet_eval" and rest[0] != "__version__":
-                    yield rest[0]
+                submodule = f"{node.module}.{alias.name}"
+                names.add(submodule if submodule in MODULES else node.module)
+    assert not {name.partition(".")[0] for name in names} & {"benchmarks", "sample", "tests"}
+    return names & MODULES.keys()
+
+
+def circles_in(imports):
+    """Each largest group of modules that all lead to one another."""
+
+    def reached_from(start):
+        reached, waiting = set(), [start]
+        while waiting:
+            new = imports[waiting.pop()] - reached
+            reached |= new
+            waiting += new
+        return reached
+
+    reach = {module: reached_from(module) for module in imports}
+    groups = {
+        frozenset(each for each in reach[module] if module in reach[each]) for module in reach
+    }
+    return sorted(sorted(group) for group in groups if group)
 
 
 def test_imports_point_down():
-    package = ROOT / "ppdet_eval"
     upward = [
-        f"{path} imports {part}"
-        for path in package.rglob("*.py")
-        for home in [path.relative_to(package).parts[0].removesuffix(".py")]
-        for part in imported_parts(path)
-        if part != home and DEPTH[part] <= DEPTH[home]
+        f"{module} imports {other}"
+        for module in MODULES
+        for other in imports_of(module)
+        if part_of(other) != part_of(module) and DEPTH[part_of(other)] <= DEPTH[part_of(module)]
     ]
     assert upward == []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    circles = circles_in({module: imports_of(module) for module in MODULES})
+    assert [each for each in circles if not set(map(part_of, each)) <= MAY_HOLD_A_CIRCLE] == []
+
+
+def test_a_circle_of_any_length_is_found():
+    imports = {"a": {"b"}, "b": {"c"}, "c": {"a", "d"}, "d": set(), "e": {"a", "e"}}
+    assert circles_in(imports) == [["a", "b", "c"], ["e"]]
 
 
 @pytest.mark.parametrize("command", ["score", "check"])

@@ -6,23 +6,24 @@ Bad input raises `InputError`. Nothing is printed, except that a notebook shows 
 """
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ppdet_eval.analysis.inventory import Inventory
 from ppdet_eval.config import load_config
 from ppdet_eval.errors import InputError
 from ppdet_eval.files import AnyPath
 from ppdet_eval.progress import Progress, default_progress
+from ppdet_eval.report.notebook import NotebookEvaluation, NotebookInference
+from ppdet_eval.results import Evaluation, Inference
 
-if TYPE_CHECKING:  # each job imports only what it needs, when it is called
-    from ppdet_eval.analysis.inventory import Inventory
-    from ppdet_eval.results import Evaluation, Inference
+# Each command is imported when it is called, so that `score` and `check` load no model's libraries.
 
 
 def test(
     config: AnyPath | None = None, progress: Progress | None = None, **settings: Any
-) -> "Evaluation":
+) -> Evaluation:
     """Run each model of `weights` on the data set, score them, and compare them.
 
     Besides paths, `weights` may hold a `paddle.nn.Layer`, a callable or a `ModelSource`.
@@ -31,7 +32,7 @@ def test(
 
     settings, in_hand = _without_objects(settings)
     with closing(progress or default_progress()) as shown:
-        return run_test(load_config(config, settings), shown, in_hand)
+        return NotebookEvaluation.of(run_test(load_config(config, settings), shown, in_hand))
 
 
 test.__test__ = False  # type: ignore[attr-defined]  # or pytest would run it where it is imported
@@ -39,39 +40,44 @@ test.__test__ = False  # type: ignore[attr-defined]  # or pytest would run it wh
 
 def watch(
     config: AnyPath | None = None, progress: Progress | None = None, **settings: Any
-) -> "Iterator[Evaluation]":
+) -> Iterator[Evaluation]:
     """`test`, without end: yields the results anew after each checkpoint that training writes."""
     from ppdet_eval.pipeline.watching import run_watch
 
-    return run_watch(load_config(config, settings), progress or default_progress())
+    return _for_notebooks(run_watch(load_config(config, settings), progress or default_progress()))
 
 
 def score(
     config: AnyPath | None = None, progress: Progress | None = None, **settings: Any
-) -> "Evaluation":
+) -> Evaluation:
     """Score and compare the saved `predictions`."""
     from ppdet_eval.pipeline.scoring import run_score
 
     with closing(progress or default_progress()) as shown:
-        return run_score(load_config(config, settings), shown)
+        return NotebookEvaluation.of(run_score(load_config(config, settings), shown))
 
 
 def infer(
     config: AnyPath | None = None, progress: Progress | None = None, **settings: Any
-) -> "Inference":
+) -> Inference:
     """Run one model on `dataset.images`, and draw what it finds. `weights` is as for `test`."""
     from ppdet_eval.pipeline.inferring import run_infer
 
     settings, in_hand = _without_objects(settings)
     with closing(progress or default_progress()) as shown:
-        return run_infer(load_config(config, settings), shown, in_hand)
+        return NotebookInference.of(run_infer(load_config(config, settings), shown, in_hand))
 
 
-def check(config: AnyPath | None = None, **settings: Any) -> "Inventory":
+def check(config: AnyPath | None = None, **settings: Any) -> Inventory:
     """Say what the data set holds, and what is wrong with it."""
     from ppdet_eval.pipeline.checking import run_check
 
     return run_check(load_config(config, settings))
+
+
+def _for_notebooks(evaluations: Generator[Evaluation, None, None]) -> Iterator[Evaluation]:
+    with closing(evaluations):  # closing this iterator must end the watch and its processes
+        yield from map(NotebookEvaluation.of, evaluations)
 
 
 def _without_objects(settings: dict[str, Any]) -> tuple[dict[str, Any], list[object]]:

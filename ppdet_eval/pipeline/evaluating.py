@@ -7,7 +7,6 @@ from typing import Any
 
 import msgspec
 
-from ppdet_eval import __version__
 from ppdet_eval.analysis.advice import Advice, advise_on_predictions
 from ppdet_eval.analysis.diagnosis import ResultDetails, diagnose
 from ppdet_eval.analysis.inventory import label_notes
@@ -20,6 +19,7 @@ from ppdet_eval.files import digest_of
 from ppdet_eval.metrics.matching import Matches
 from ppdet_eval.metrics.protocols import Protocol
 from ppdet_eval.output_folder import OutputFolder, StagedFile
+from ppdet_eval.pipeline import __version__
 from ppdet_eval.pipeline.contenders import Contender
 from ppdet_eval.pipeline.ranking import Ranking, judge_gate, verdict
 from ppdet_eval.pipeline.scoreboard import Scoreboard

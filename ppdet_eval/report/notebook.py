@@ -1,32 +1,48 @@
-"""How results show themselves in a notebook: HTML without scripts, for light and dark themes."""
+"""The results as the Python API returns them, which a notebook shows as HTML.
 
-from typing import TYPE_CHECKING
+The HTML has no scripts, suits light and dark themes, and reads none of the run's files.
+"""
 
-from ppdet_eval.report.page import render
+from typing import Any
+
+import msgspec
+
 from ppdet_eval.report.style import INK_ON_ANY_THEME
-from ppdet_eval.results import Evaluation
-
-if TYPE_CHECKING:
-    from ppdet_eval.results import Inference
+from ppdet_eval.results import Evaluation, Inference
 
 
-def evaluation_html(evaluation: Evaluation) -> str:
-    """The verdict, the tables and the curve. It reads none of the run's files."""
-    plots = {}
-    if len(evaluation.results) > 1:
-        from ppdet_eval.report.figures import as_png, plot_style  # these import Matplotlib
-        from ppdet_eval.report.ranking_plots import ranking_plots
+class NotebookEvaluation(Evaluation, frozen=True):
+    """An evaluation that shows its verdict, its curve and its tables."""
 
-        with plot_style([each.name for each in evaluation.results], INK_ON_ANY_THEME):
-            figures = ranking_plots(evaluation)
-            plots = {name: as_png(figure, transparent=True) for name, figure in figures.items()}
-    return _sendable(render("evaluation.html", evaluation=evaluation, plots=plots))
+    @classmethod
+    def of(cls, evaluation: Evaluation) -> "NotebookEvaluation":
+        return cls(**msgspec.structs.asdict(evaluation))
+
+    def _repr_html_(self) -> str:
+        plots = {}
+        if len(self.results) > 1:
+            from ppdet_eval.report.figures import as_png, plot_style  # these import Matplotlib
+            from ppdet_eval.report.ranking_plots import ranking_plots
+
+            with plot_style([each.name for each in self.results], INK_ON_ANY_THEME):
+                figures = ranking_plots(self)
+                plots = {name: as_png(figure, transparent=True) for name, figure in figures.items()}
+        return _html("evaluation.html", evaluation=self, plots=plots)
 
 
-def inference_html(inference: "Inference") -> str:
-    return _sendable(render("inference.html", inference=inference))
+class NotebookInference(Inference):
+    """An inference that shows its notes and its counts."""
+
+    @classmethod
+    def of(cls, inference: Inference) -> "NotebookInference":
+        return cls(**vars(inference))
+
+    def _repr_html_(self) -> str:
+        return _html("inference.html", inference=self)
 
 
-def _sendable(html: str) -> str:
-    """A kernel cannot send the odd bytes of a path that is not valid Unicode."""
-    return html.encode(errors="backslashreplace").decode()
+def _html(template: str, **values: Any) -> str:
+    from ppdet_eval.report.page import render  # it imports Jinja
+
+    # A kernel cannot send the odd bytes of a path that is not valid Unicode.
+    return render(template, **values).encode(errors="backslashreplace").decode()

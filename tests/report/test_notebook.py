@@ -6,7 +6,6 @@ from bs4 import BeautifulSoup
 
 import ppdet_eval
 from ppdet_eval.progress import Progress, default_progress
-from ppdet_eval.report.notebook import evaluation_html
 from tests.report.conftest import NAMES
 from tests.support import ROOT
 
@@ -24,8 +23,9 @@ progress.close()
 
 def test_an_evaluation_shows_itself_without_its_files(awkward_names):
     evaluation = ppdet_eval.score(**awkward_names)
+    assert isinstance(evaluation, ppdet_eval.Evaluation)
     shutil.rmtree("output")
-    page = BeautifulSoup(evaluation_html(evaluation), "html.parser")
+    page = BeautifulSoup(evaluation._repr_html_(), "html.parser")
     assert evaluation.verdict in page.text
     assert set(NAMES) <= {cell.text for cell in page("td")}
     assert [image["src"][:14] for image in page("img")] == ["data:image/png"]
