@@ -146,7 +146,7 @@ class Diagnosis(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Outcomes:
-    """The three things that can happen, from a threshold up. Detections go in descending score."""
+    """The hits, false alarms and misses from a threshold up. Detections go in descending score."""
 
     hits: Detections
     false_alarms: Detections
@@ -198,16 +198,16 @@ def more_errors(candidate: ResultDetails, reference: ResultDetails, image_count:
     return (ours - theirs)[:, 1:].sum(axis=1)
 
 
-def diagnose(mistakes: Mistakes, dataset: Dataset, threshold: float | Floats) -> Diagnosis:
-    """At the protocol's first IoU threshold. `threshold` is as for `outcomes_at`."""
-    matches = mistakes.matches
-    outcomes = outcomes_at(matches, threshold)
+def diagnose(details: ResultDetails, dataset: Dataset) -> Diagnosis:
+    """At the protocol's first IoU threshold."""
+    matches, mistakes, threshold = details.matches, details.mistakes, details.threshold
+    confusion = _confusion(details.outcomes, matches)
     is_alarm = _is_confident(matches, threshold)[mistakes.rows] & (mistakes.kind >= 0)
     names = [*dataset.classes, None]
     return Diagnosis(
         threshold=None if np.ndim(threshold) else float(threshold),
         errors=mistakes.breakdown(),
-        confusion=[(names[a], names[b], count) for a, b, count in _confusion(outcomes, matches)],
+        confusion=[(names[a], names[b], count) for a, b, count in confusion],
         label_errors=_suspects(mistakes, is_alarm, dataset),
     )
 

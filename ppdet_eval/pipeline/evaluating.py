@@ -25,7 +25,7 @@ from ppdet_eval.pipeline.ranking import Ranking, judge_gate, verdict
 from ppdet_eval.pipeline.scoreboard import Scoreboard
 from ppdet_eval.report.csv_files import as_csv, csv_files, ranked_detections
 from ppdet_eval.report.style import notes_on_fonts
-from ppdet_eval.results import DatasetSummary, Evaluation, Findings, as_json
+from ppdet_eval.results import DatasetSummary, Evaluation, Findings, as_json, baseline_of
 
 _THRESHOLD_WITHOUT_HITS = 0.5
 
@@ -46,10 +46,7 @@ class ModelFacts:
 def evaluate(ranking: Ranking, board: Scoreboard, facts: ModelFacts) -> Findings:
     config, dataset = board.config, board.dataset
     best = next(each for each in ranking.results if each.name == ranking.best.name)
-    matches, predictions = (
-        board.matches_of(ranking.best.key),
-        board.scored[ranking.best.key].predictions,
-    )
+    matches, predictions = ranking.best_matches, board.scored[ranking.best.key].predictions
     advice, class_order = advise_on_predictions(
         matches,
         predictions.load_as_written() if predictions.load_as_written else matches.detections,
@@ -57,18 +54,19 @@ def evaluate(ranking: Ranking, board: Scoreboard, facts: ModelFacts) -> Findings
         predictions.names_its_classes,
         is_saved=predictions.load_as_written is not None,
     )
-    candidate = _details(ranking.candidate, board) if config.report or ranking.reference else None
-    reference = _details(ranking.reference, board) if ranking.reference else None
-    diagnosis = None
+    candidate = diagnosis = None
+    if config.report or ranking.reference:
+        candidate = _details(ranking.candidate, ranking, board)
+    reference = _details(ranking.reference, ranking, board) if ranking.reference else None
     notes = [
         *_notes_on_run(config, dataset, board.protocol),
         *board.notes,
         *facts.notes,
         *best.notes,
+        *_notes_on_comparing(ranking, config.compare),
     ]
-    notes += _notes_on_comparing(ranking, config.compare)
     if config.report and candidate:
-        diagnosis = diagnose(candidate.mistakes, dataset, candidate.threshold)
+        diagnosis = diagnose(candidate, dataset)
         notes += notes_on_fonts([*dataset.classes, *(each.name for each in ranking.results)])
 
     evaluation = Evaluation(
@@ -114,24 +112,22 @@ def _notes_on_comparing(ranking: Ranking, compare: tuple[str, str] | None) -> It
     if compare and not ranking.comparison:
         yield f"Nothing is compared, since {' or '.join(compare)} has no result."
     notes = {each.name: each.notes for each in ranking.results}
-    baselines = (
-        each.name for each in ranking.results if each.standing == "baseline" and not each.same_as
-    )
-    for name in dict.fromkeys(
-        [*baselines, *(each.name for each in (ranking.candidate, ranking.reference) if each)]
-    ):
+    compared = baseline_of(ranking.results), ranking.candidate, ranking.reference
+    for name in dict.fromkeys(each.name for each in compared if each):
         yield from (
             f"{name}: {note}" for note in notes[name] if note not in notes[ranking.best.name]
         )
 
 
-def _details(contender: Contender, board: Scoreboard) -> ResultDetails:
+def _details(contender: Contender, ranking: Ranking, board: Scoreboard) -> ResultDetails:
     threshold = board.score_threshold
     if threshold is None:
         overall = board.scored[contender.key].scores.overall
         best_f1 = overall.best_f1.threshold if overall and overall.best_f1 else None
         threshold = _THRESHOLD_WITHOUT_HITS if best_f1 is None else best_f1
-    return ResultDetails(contender.name, board.matches_of(contender.key), threshold)
+    is_best = contender.key == ranking.best.key
+    matches = ranking.best_matches if is_best else board.matches_of(contender.key)
+    return ResultDetails(contender.name, matches, threshold)
 
 
 def _thresholds(matches: Matches, board: Scoreboard) -> list[ClassThreshold] | None:
@@ -139,11 +135,7 @@ def _thresholds(matches: Matches, board: Scoreboard) -> list[ClassThreshold] | N
     if metric.min_recall is None and metric.min_precision is None:
         return None
     return find_thresholds(
-        matches,
-        board.dataset,
-        board.image_groups,
-        metric.min_recall,
-        metric.min_precision,
+        matches, board.dataset, board.image_groups, metric.min_recall, metric.min_precision
     )
 
 
@@ -174,12 +166,12 @@ def usual_names(config: Config) -> list[str]:
 def write_results(
     findings: Findings,
     board: Scoreboard,
-    best: Contender,
+    ranking: Ranking,
     output: OutputFolder,
     prediction_files: Mapping[str, StagedFile] | None = None,
 ) -> Evaluation:
     """Returns the evaluation as `metrics.json` has it, with the list of files."""
-    files: dict[str, bytes | StagedFile] = {**_exports(board, best), **(prediction_files or {})}
+    files: dict[str, bytes | StagedFile] = {**_exports(board, ranking), **(prediction_files or {})}
     files |= _under("tables", csv_files(findings))
     if board.config.report:
         from ppdet_eval.report.page import report_files  # Matplotlib takes half a second
@@ -188,7 +180,7 @@ def write_results(
     if thresholds := findings.evaluation.thresholds:
         found = {each.name: each.threshold for each in thresholds if each.threshold is not None}
         # A class that was never found gets a threshold that none of its false alarms reaches.
-        above_all = float(board.matches_of(best.key).detections.score.max(initial=0) // 1 + 1)
+        above_all = float(ranking.best_matches.detections.score.max(initial=0) // 1 + 1)
         by_class = dict.fromkeys(board.dataset.classes, above_all) | found
         files["thresholds.json"] = as_json(by_class)
     evaluation = msgspec.structs.replace(
@@ -198,14 +190,12 @@ def write_results(
     return evaluation
 
 
-def _exports(board: Scoreboard, best: Contender) -> dict[str, bytes]:
+def _exports(board: Scoreboard, ranking: Ranking) -> dict[str, bytes]:
     files, dataset = {}, board.dataset
-    load_detections = board.scored[best.key].predictions.load_detections
+    load_detections = board.scored[ranking.best.key].predictions.load_detections
     for export in as_list(board.config.export):
         if export == "ranked":
-            files["tables/ranked.csv"] = as_csv(
-                ranked_detections(board.matches_of(best.key), dataset)
-            )
+            files["tables/ranked.csv"] = as_csv(ranked_detections(ranking.best_matches, dataset))
         elif export == "infer":
             files["infer.json"] = infer_json(dataset.names, load_detections())
         else:

@@ -28,6 +28,7 @@ from ppdet_eval.metrics.matching import Matches
 from ppdet_eval.output_folder import OutputFolder
 from ppdet_eval.pipeline.contenders import Contender, require_one_baseline, rivals_of
 from ppdet_eval.pipeline.evaluating import ModelFacts
+from ppdet_eval.pipeline.ranking import Ranking
 from ppdet_eval.pipeline.scoreboard import PredictionSet, Scoreboard
 from ppdet_eval.progress import Progress
 
@@ -168,16 +169,17 @@ def _prediction_set(
 
 
 def model_facts(
-    contenders: list[Contender], best: Contender, board: Scoreboard, predictor: Predictor
+    contenders: list[Contender], ranking: Ranking, board: Scoreboard, predictor: Predictor
 ) -> ModelFacts:
-    advice = _advice(best, board, predictor)  # first, since its passes are reported
+    advice = _advice(ranking, board, predictor)  # first, since its passes are reported
     ran = [scored.predictions for scored in board.scored.values()]
+    model_notes = [note for each in ran for note in each.model_notes]
     engines = dict.fromkeys(each.engine_name for each in ran if each.engine_name)
     settings = [each.source.settings() for each in contenders if each.source] or [{}]
     return ModelFacts(
         refused={each.name: each.refusal for each in contenders if each.refusal},
         advice=advice,
-        notes=[*(note for each in ran for note in each.model_notes), *_notes_on(best, board)],
+        notes=[*model_notes, *_notes_on(ranking.best, board)],
         forward_passes=predictor.forward_passes,
         advice_passes=predictor.trial_passes,
         software={"engine": ", ".join(engines), **predictor.runtime.versions},
@@ -189,7 +191,8 @@ def model_facts(
     )
 
 
-def _advice(best: Contender, board: Scoreboard, predictor: Predictor) -> list[Advice]:
+def _advice(ranking: Ranking, board: Scoreboard, predictor: Predictor) -> list[Advice]:
+    best = ranking.best
     model, source, dataset = best.model, best.source, board.dataset
     if not (model and source):
         return []
@@ -200,10 +203,9 @@ def _advice(best: Contender, board: Scoreboard, predictor: Predictor) -> list[Ad
             other = model.source(source.digest, config, dataset.classes)
         except InputError:
             return None
-        found = predictor.try_out(other, _images_of(dataset, images))
-        return None if found is None else found[dataset.scored[found.label]]
+        return predictor.try_out(other, _images_of(dataset, images))
 
-    return advise_on_settings(board.matches_of(best.key), dataset, source.alternatives(), predict)
+    return advise_on_settings(ranking.best_matches, dataset, source.alternatives(), predict)
 
 
 def _notes_on(best: Contender, board: Scoreboard) -> Iterator[str]:

@@ -9,6 +9,7 @@ import numpy as np
 from ppdet_eval.analysis.uncertainty import Difference, Interval
 from ppdet_eval.config.schema import GateSettings
 from ppdet_eval.errors import count_of, some_of
+from ppdet_eval.metrics.matching import Matches
 from ppdet_eval.metrics.scores import Scores
 from ppdet_eval.pipeline.contenders import Contender, rivals_of
 from ppdet_eval.pipeline.scoreboard import Scoreboard
@@ -26,8 +27,11 @@ from ppdet_eval.results import (
 
 @dataclass(frozen=True)
 class Ranking:
+    """The results of all contenders, and those that are looked at in detail."""
+
     results: list[Result]  # in the contenders' order
     best: Contender
+    best_matches: Matches
     candidate: Contender  # the one that is diagnosed
     reference: Contender | None  # what the user asked to hold the candidate against
     comparison: Comparison | None
@@ -53,7 +57,7 @@ def rank(contenders: list[Contender], board: Scoreboard) -> Ranking:
         candidate, reference = (first, second) if first and second else (best, None)
         other = reference
     comparison = _comparison(candidate, other, board) if other else None
-    return Ranking(results, best, candidate, reference, comparison)
+    return Ranking(results, best, board.matches_of(best.key), candidate, reference, comparison)
 
 
 def _originals(contenders: list[Contender]) -> dict[str, Contender]:

@@ -42,6 +42,8 @@ class PredictionSet:
 
 @dataclass(frozen=True)
 class Scored:
+    """All that the scoreboard keeps of one set of predictions."""
+
     predictions: PredictionSet
     scores: Scores
     protocols: dict[str, float | None] | None
@@ -50,7 +52,10 @@ class Scored:
 
 
 class Scoreboard:
-    """`image_groups` [images] numbers the images from 0, and gives copies the same number."""
+    """The scores of one run.
+
+    `image_groups` [images] numbers the images from 0, and gives copies the same number.
+    """
 
     def __init__(self, config: Config, dataset: Dataset, image_groups: Ints, command: str) -> None:
         self.config, self.dataset, self.command = config, dataset, command
@@ -91,6 +96,7 @@ class Scoreboard:
             self._leader = key, scores.mAP or 0, matches
 
     def matches_of(self, key: str) -> Matches:
+        """All but the highest scorer's are loaded and matched again, so keep what this gives."""
         if self._leader and self._leader[0] == key:
             return self._leader[2]
         return self.match(self.scored[key].predictions.load_detections())

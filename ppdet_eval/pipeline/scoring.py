@@ -47,7 +47,7 @@ def run_score(config: Config, progress: Progress) -> Evaluation:
     ranking = rank(contenders, board)
     findings = evaluate(ranking, board, ModelFacts())
     with output:
-        return write_results(findings, board, ranking.best, output)
+        return write_results(findings, board, ranking, output)
 
 
 def _read_labels(config: Config) -> Dataset:

@@ -115,14 +115,14 @@ def conclude(
     require_a_contender(contenders)
     tested = [each for each in contenders if not each.refusal]
     ranking = rank(tested, board)
-    findings = evaluate(ranking, board, model_facts(contenders, ranking.best, board, predictor))
+    findings = evaluate(ranking, board, model_facts(contenders, ranking, board, predictor))
     prediction_files = {
         prediction_file_of(each.name): _staged_predictions(each, board, output)
         for each in tested
         if each.key in board.scored and not each.is_baseline
     }
     prediction_files["infer.json"] = _staged_predictions(ranking.best, board, output)
-    return write_results(findings, board, ranking.best, output, prediction_files)
+    return write_results(findings, board, ranking, output, prediction_files)
 
 
 def require_a_contender(contenders: list[Contender]) -> None:

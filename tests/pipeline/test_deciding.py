@@ -7,9 +7,12 @@ import numpy as np
 import pytest
 
 import ppdet_eval
+from ppdet_eval.metrics.matching import match
+from ppdet_eval.pipeline import scoreboard
 from ppdet_eval.pipeline.contenders import Contender, named
 from tests.simulation import World
 from tests.support import (
+    SAVED,
     SCORE,
     TEST,
     options,
@@ -255,3 +258,17 @@ def test_a_class_that_is_never_found_keeps_no_false_alarm(pets):
     write_json("saved.json", [["a.1", [[0, 90, 10, 10, 50, 50], [1, 100, 0, 0, 5, 5]]]])
     score({"metric.min_recall": 0.5})
     assert read_json("output/score/thresholds.json") == {"cat": 90, "dog": 101}
+
+
+def test_the_best_is_matched_again_only_once_when_the_baseline_scores_higher(pets, monkeypatch):
+    write_json("worse.json", SAVED[1:])
+    matched = []
+
+    def counting_match(detections, *others):
+        matched.append(len(detections))
+        return match(detections, *others)
+
+    monkeypatch.setattr(scoreboard, "match", counting_match)
+    settings = {"predictions": "worse.json", "baseline": "saved.json", "export": "ranked"}
+    assert score(settings | {"metric.min_recall": 0.5}).best == "worse"
+    assert matched == [1, 4, 1]
