@@ -125,7 +125,11 @@ class _Drawer:
         output: OutputFolder,
     ) -> None:
         self.originals: dict[str, Pixels] = {}  # the readers leave each decoded image here
-        self._images, self._classes = images, classes
+        self._images = images
+        if images:
+            from ppdet_eval.report.pictures import Painter  # it imports OpenCV
+
+            self._painter = Painter(classes)
         self._thresholds, self._output = thresholds, output
         self._threads = ThreadPoolExecutor(_THREADS)
         self._drawn: dict[str, Future[StagedFile]] = {}  # by name
@@ -161,8 +165,7 @@ class _Drawer:
 
     def _draw(self, image: ImageInfo, found: Detections, pixels: Pixels | None) -> StagedFile:
         from ppdet_eval.data.pixels import load_pixels
-        from ppdet_eval.report.pictures import drawn
 
         confident = found[found.score >= self._thresholds[found.label]]
         pixels = load_pixels(image) if pixels is None else pixels
-        return self._output.stage(drawn(pixels, confident, self._classes))
+        return self._output.stage(self._painter.drawn(pixels, confident))

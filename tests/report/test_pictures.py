@@ -5,14 +5,14 @@ import pytest
 from PIL import Image
 
 from ppdet_eval.boxes import Detections
-from ppdet_eval.report.pictures import drawn
+from ppdet_eval.report.pictures import Painter
 from ppdet_eval.report.style import fonts_for
 from tests.support import execute, python
 
 
 def picture(rows, name="cat", size_hw=(200, 300)):
     pixels = np.broadcast_to(np.uint8([200, 30, 30]), (*size_hw, 3))  # read-only, and strided
-    jpeg = drawn(pixels, Detections.from_images([np.reshape(rows, (-1, 6))]), [name])
+    jpeg = Painter([name]).drawn(pixels, Detections.from_images([np.reshape(rows, (-1, 6))]))
     return np.array(Image.open(io.BytesIO(jpeg)), int)
 
 
@@ -44,8 +44,9 @@ def test_other_scripts_are_drawn_with_a_font_that_has_them(names):
 def test_plain_names_need_no_matplotlib():
     code = (
         "import numpy as np\n"
-        "from ppdet_eval.report.pictures import Detections, drawn\n"
-        "drawn(np.zeros((9, 9, 3), 'uint8'), Detections.from_images([np.zeros((1, 6))]), ['cat'])\n"
+        "from ppdet_eval.report.pictures import Detections, Painter\n"
+        "found = Detections.from_images([np.zeros((1, 6))])\n"
+        "Painter(['cat']).drawn(np.zeros((9, 9, 3), 'uint8'), found)\n"
         "print('matplotlib' in sys.modules)"
     )
     assert execute(python(code)).out == "False\n"
