@@ -22,12 +22,16 @@ from ppdet_eval.files import digest_of, file_digest, writing_to
 _DEFAULT_FOLDERS = {"test": "output", "score": "output/score", "infer": "output/infer"}
 
 
-class StagedFile(NamedTuple):
+class ScratchFile(NamedTuple):
+    """A file that is written, but not yet published."""
+
     path: Path
     digest: str
 
 
 class _Entry(NamedTuple):
+    """The ledger's record of which command wrote a file."""
+
     command: str
     digests: list[str]  # two while the file is being replaced
 
@@ -40,7 +44,10 @@ def output_path(config: Config, command: str) -> Path:
 
 
 class OutputFolder:
-    """Nothing is written until it is entered. Names are paths within it, with forward slashes."""
+    """The folder of one command's results.
+
+    Nothing is written until it is entered. Names are paths within it, with forward slashes.
+    """
 
     def __init__(self, config: Config, command: str, inputs: Iterable[str | Path]) -> None:
         self.path = output_path(config, command)
@@ -49,13 +56,13 @@ class OutputFolder:
         thresholds = config.metric.score_threshold, config.draw_threshold
         self._inputs = [*inputs, *(each for each in thresholds if isinstance(each, str))]
         self._ledger_path = self.private / "ledger.json"
-        self._reusable: dict[str, StagedFile] = {}
+        self._reusable: dict[str, ScratchFile] = {}
 
     def __enter__(self) -> "OutputFolder":
         with ExitStack() as cleanup, writing_to(self.path):
             self.private.mkdir(parents=True, exist_ok=True)
             with self._lock():
-                self._stage = cleanup.enter_context(open_stage(self.private))
+                self._scratch = cleanup.enter_context(_open_scratch(self.private))
             self._cleanup = cleanup.pop_all()
         return self
 
@@ -65,7 +72,7 @@ class OutputFolder:
     @property
     def scratch(self) -> Path:
         """A folder on the same disk, which lasts for this run."""
-        return self._stage.folder
+        return self._scratch.folder
 
     def claim(self, names: Iterable[str]) -> None:
         """Refuses if writing any of `names` would destroy an input or someone else's file."""
@@ -80,18 +87,18 @@ class OutputFolder:
                 return data
         return None
 
-    def stage(self, data: bytes) -> StagedFile:
+    def set_aside(self, data: bytes) -> ScratchFile:
         """Takes a file out of memory until `publish` moves it into place."""
         with writing_to(self.path):
-            return self._stage.write(data)
+            return self._scratch.write(data)
 
-    def stage_once(self, key: str, render: Callable[[], bytes]) -> StagedFile:
-        """`stage` for a file that may be published under several names, or again and again."""
+    def set_aside_once(self, key: str, render: Callable[[], bytes]) -> ScratchFile:
+        """`set_aside` for a file that may be published under several names, or again and again."""
         if key not in self._reusable:
-            self._reusable[key] = self.stage(render())
+            self._reusable[key] = self.set_aside(render())
         return self._reusable[key]
 
-    def publish(self, files: Mapping[str, bytes | StagedFile]) -> None:
+    def publish(self, files: Mapping[str, bytes | ScratchFile]) -> None:
         """Makes `files` this command's results: all of them, or on any failure none."""
         with writing_to(self.path), self._lock():
             before = _read_ledger(self._ledger_path)
@@ -111,17 +118,19 @@ class OutputFolder:
             for name, digest in digests.items():
                 during[name] = _Entry(self._command, [digest, replaced.get(name, digest)])
                 after[name] = _Entry(self._command, [digest])
-            first, last = (self._stage.write(msgspec.json.encode(each)) for each in (during, after))
+            first, last = (
+                self._scratch.write(msgspec.json.encode(each)) for each in (during, after)
+            )
             with _uninterrupted():
                 # The ledger goes first, so that a kill disowns no file.
-                self._stage.move_all_or_none({first.path: self._ledger_path, **moves})
+                self._scratch.move_all_or_none({first.path: self._ledger_path, **moves})
                 self._remove({name: before[name] for name in leftovers})
                 last.path.replace(self._ledger_path)
 
-    def _movable(self, file: bytes | StagedFile) -> StagedFile:
+    def _movable(self, file: bytes | ScratchFile) -> ScratchFile:
         if isinstance(file, bytes):
-            return self._stage.write(file)
-        return self._stage.copy(file) if file in self._reusable.values() else file
+            return self._scratch.write(file)
+        return self._scratch.copy(file) if file in self._reusable.values() else file
 
     def _claim(self, names: Iterable[str], ledger: _Ledger) -> dict[str, str]:
         """The digests of those of `names` that exist, once it is clear that they may go."""
@@ -163,8 +172,8 @@ class OutputFolder:
         return FileLock(self.private / "lock")
 
 
-def _digest_of(file: bytes | StagedFile) -> str:
-    return file.digest if isinstance(file, StagedFile) else digest_of(file)
+def _digest_of(file: bytes | ScratchFile) -> str:
+    return file.digest if isinstance(file, ScratchFile) else digest_of(file)
 
 
 def _identity(path: str | Path) -> tuple[int, int] | None:
@@ -195,26 +204,28 @@ def _writer_of(name: str, digest: str, ledger: _Ledger) -> str | None:
     return entry.command if entry and digest in entry.digests else None
 
 
-class Stage:
+class _ScratchFolder:
+    """A run's temporary files, on the same disk as its results."""
+
     def __init__(self, folder: Path) -> None:
         self.folder, self._numbers = folder, itertools.count()
 
-    def write(self, data: bytes) -> StagedFile:
-        staged = StagedFile(self._new_path(), digest_of(data))
-        staged.path.write_bytes(data)
-        return staged
+    def write(self, data: bytes) -> ScratchFile:
+        file = ScratchFile(self._new_path(), digest_of(data))
+        file.path.write_bytes(data)
+        return file
 
-    def copy(self, staged: StagedFile) -> StagedFile:
-        return staged._replace(path=shutil.copyfile(staged.path, self._new_path()))
+    def copy(self, file: ScratchFile) -> ScratchFile:
+        return file._replace(path=shutil.copyfile(file.path, self._new_path()))
 
     def move_all_or_none(self, moves: Mapping[Path, Path]) -> None:
-        """Moves each staged file onto its target. If one cannot be replaced, all are put back."""
+        """Moves each scratch file onto its target. If one cannot be replaced, all are put back."""
         with ExitStack() as undo:
-            for staged, target in moves.items():
+            for file, target in moves.items():
                 try:
                     if target.is_file() or target.is_symlink():
                         undo.callback(target.replace(self._new_path()).replace, target)
-                    staged.replace(target)
+                    file.replace(target)
                     undo.callback(target.unlink)
                 except OSError as error:
                     raise EvalError(
@@ -228,8 +239,8 @@ class Stage:
 
 
 @contextmanager
-def open_stage(parent: Path) -> Iterator[Stage]:
-    """Also removes the stages of runs that were killed. The caller holds the folder's lock."""
+def _open_scratch(parent: Path) -> Iterator[_ScratchFolder]:
+    """Also removes those of runs that were killed. The caller holds the output folder's lock."""
     for abandoned in parent.glob("stage-*"):
         with suppress(Timeout, OSError):
             with FileLock(abandoned / "alive", timeout=0):
@@ -238,7 +249,7 @@ def open_stage(parent: Path) -> Iterator[Stage]:
     folder = Path(tempfile.mkdtemp(prefix="stage-", dir=parent))
     try:
         with FileLock(folder / "alive"):
-            yield Stage(folder)
+            yield _ScratchFolder(folder)
     finally:
         with _uninterrupted():
             shutil.rmtree(folder, ignore_errors=True)

@@ -1,1 +1,1 @@
-"""What the matches mean: how sure a figure is, which checkpoint wins, and what goes wrong."""
+"""Intervals, the race, thresholds, error types, advice and the inventory of a data set."""

@@ -1,6 +1,6 @@
-"""What one result gets wrong.
+"""The errors of one result.
 
-That is the six errors of TIDE (Bolya et al., 2020) with the mAP that each costs, and the hits,
+These are the six errors of TIDE (Bolya et al., 2020) with the mAP that each costs, and the hits,
 misses and false alarms at the score threshold where it would be used.
 """
 

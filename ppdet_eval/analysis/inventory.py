@@ -1,4 +1,4 @@
-"""What a data set holds, and the notes that its labels call for."""
+"""A data set's inventory, and the notes on its faulty boxes and small objects."""
 
 from collections import defaultdict
 from collections.abc import Iterator

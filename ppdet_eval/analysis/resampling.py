@@ -43,18 +43,20 @@ def resample(matches: Matches, groups: Ints, weights: Floats) -> Resampled:
     aps = np.zeros(truths.shape, np.float32)
     for label in np.flatnonzero(matches.has_ap).tolist():
         rows = matches.ranking[matches.class_slices[label]]
-        ranking = _Ranking(groups[matches.detections.image[rows]], is_hit[:, rows], counts[:, rows])
-        if not len(hit_ends := np.flatnonzero(ranking.is_hit.any(axis=0)) + 1):
+        ranked = _RankedClass(
+            groups[matches.detections.image[rows]], is_hit[:, rows], counts[:, rows]
+        )
+        if not len(hit_ends := np.flatnonzero(ranked.is_hit.any(axis=0)) + 1):
             continue
         steps = _thinned(hit_ends)
-        aps[label] = ranking.aps(steps, weights, truths[label], protocol)
+        aps[label] = ranked.aps(steps, weights, truths[label], protocol)
         if len(steps) < len(hit_ends):
-            exact = ranking.aps(hit_ends, weights[:, :1], truths[label, :1], protocol)
+            exact = ranked.aps(hit_ends, weights[:, :1], truths[label, :1], protocol)
             aps[label] += exact - aps[label, 0]
     return Resampled(np.where(truths > 0, aps.clip(0, 1), np.nan).T, truths.T)
 
 
-class _Ranking(NamedTuple):
+class _RankedClass(NamedTuple):
     """One class's detections, best first."""
 
     group: Ints  # [detections]

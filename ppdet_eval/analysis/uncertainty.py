@@ -1,4 +1,4 @@
-"""How sure a figure is, and which contenders are behind the best by more than chance.
+"""Confidence intervals, and which contenders are behind the best by more than chance.
 
 Every figure is computed again on many random halves of the images, and its interval is the middle
 95% of those (Hartigan, 1969). For a difference this is a paired randomisation test turned into an
@@ -30,7 +30,7 @@ _RARE_SPREAD = 20**-0.5
 
 @dataclass(frozen=True)
 class Evidence:
-    """All that is kept of one contender. Row 0 is the whole data set, and the rest are halves."""
+    """One contender's resampled APs. Row 0 is the whole data set, and the rest are halves."""
 
     maps: Floats  # [1 + resamples]; NaN where a half holds no box
     class_aps: Floats  # float32 [1 + resamples, classes]; NaN where it holds none of that class
@@ -45,7 +45,7 @@ class Difference:
 
 
 class Uncertainty:
-    """The same halves serve every contender, which is what pairs their differences."""
+    """Random halves of the images. All contenders share them, which pairs their differences."""
 
     def __init__(self, groups: Ints, resamples: int, seed: int) -> None:
         """`groups` [images] numbers the images from 0. Copies share a number, and stay together."""

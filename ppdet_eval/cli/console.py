@@ -142,7 +142,10 @@ def _width(cell: str) -> int:
 
 
 class ProgressBar(Progress):
-    """A task on anything but images shows nothing for a second, so a quick run loads no tqdm."""
+    """A bar in a terminal, and an occasional line in a log.
+
+    A task on anything but images shows nothing for a second, so a quick run loads no tqdm.
+    """
 
     def __init__(self) -> None:
         self._bar: tqdm[object] | None = None

@@ -138,7 +138,7 @@ def curves_of(matches: Matches) -> tuple[Curve, list[Curve]]:
 
 
 class Tally(msgspec.Struct, frozen=True, kw_only=True):
-    """At the protocol's first IoU threshold."""
+    """The counts of one class or of all, at the protocol's first IoU threshold."""
 
     truths: int
     all_detections: Counts

@@ -1,4 +1,4 @@
-"""`check`: the checks that `test` makes before it starts, and what the data set holds."""
+"""`check`: the checks that `test` makes before it starts, and an inventory of the data set."""
 
 import msgspec
 

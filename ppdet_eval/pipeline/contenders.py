@@ -1,4 +1,4 @@
-"""Who takes part in a run, and what each is called."""
+"""The contenders of a run, which are models or saved predictions, and their names."""
 
 import os
 import re

@@ -18,7 +18,7 @@ from ppdet_eval.data.export import coco_files, infer_json, text_files
 from ppdet_eval.files import digest_of
 from ppdet_eval.metrics.matching import Matches
 from ppdet_eval.metrics.protocols import Protocol
-from ppdet_eval.output_folder import OutputFolder, StagedFile
+from ppdet_eval.output_folder import OutputFolder, ScratchFile
 from ppdet_eval.pipeline import __version__
 from ppdet_eval.pipeline.contenders import Contender
 from ppdet_eval.pipeline.ranking import Ranking, judge_gate, verdict
@@ -32,7 +32,7 @@ _THRESHOLD_WITHOUT_HITS = 0.5
 
 @dataclass(frozen=True, kw_only=True)
 class ModelFacts:
-    """What only a run of models can add to an evaluation."""
+    """The refusals, advice, passes and settings that running models adds to an evaluation."""
 
     refused: Mapping[str, str] = field(default_factory=dict)
     advice: Sequence[Advice] = ()
@@ -168,10 +168,10 @@ def write_results(
     board: Scoreboard,
     ranking: Ranking,
     output: OutputFolder,
-    prediction_files: Mapping[str, StagedFile] | None = None,
+    prediction_files: Mapping[str, ScratchFile] | None = None,
 ) -> Evaluation:
     """Returns the evaluation as `metrics.json` has it, with the list of files."""
-    files: dict[str, bytes | StagedFile] = {**_exports(board, ranking), **(prediction_files or {})}
+    files: dict[str, bytes | ScratchFile] = {**_exports(board, ranking), **(prediction_files or {})}
     files |= _under("tables", csv_files(findings))
     if board.config.report:
         from ppdet_eval.report.page import report_files  # Matplotlib takes half a second

@@ -21,7 +21,7 @@ from ppdet_eval.detectors.models import Model
 from ppdet_eval.errors import CheckpointError, InputError, Problems, some_of
 from ppdet_eval.inference.local_runner import LocalRunner
 from ppdet_eval.inference.tasks import TaskUpdate
-from ppdet_eval.output_folder import OutputFolder, StagedFile
+from ppdet_eval.output_folder import OutputFolder, ScratchFile
 from ppdet_eval.paths import name_uniquely
 from ppdet_eval.pipeline.models import find_weights, predictor_for, with_classes_of
 from ppdet_eval.progress import Progress
@@ -33,7 +33,7 @@ _THREADS = 4
 
 @sharing()
 def run_infer(config: Config, progress: Progress, in_hand: Sequence[object] = ()) -> Inference:
-    model, classes, images = _read_inputs(config, in_hand)
+    model, classes, images = _read_model_and_images(config, in_hand)
     source = model.source(model.read_digest(), config, classes)
     threshold = read_score_thresholds(config.draw_threshold, classes, "draw_threshold")
     thresholds = np.full(len(classes), threshold)
@@ -73,7 +73,7 @@ def run_infer(config: Config, progress: Progress, in_hand: Sequence[object] = ()
     )
 
 
-def _read_inputs(
+def _read_model_and_images(
     config: Config, in_hand: Sequence[object]
 ) -> tuple[Model, list[str], dict[str, ImageInfo]]:
     problems = Problems()
@@ -107,15 +107,18 @@ def _picture_name(image_name: str) -> str:
 def _claim_pictures(images: dict[str, ImageInfo], output: OutputFolder) -> None:
     output.claim(map(_picture_name, images))
     folder = output.path / "pictures"
-    sources = {os.path.dirname(image.path) for image in images.values()}
-    if os.path.realpath(folder) in map(os.path.realpath, sources):
+    image_folders = {os.path.dirname(image.path) for image in images.values()}
+    if os.path.realpath(folder) in map(os.path.realpath, image_folders):
         raise InputError(
             f"The pictures would be drawn among the input, in {folder}. Choose another output_dir."
         )
 
 
 class _Drawer:
-    """`thresholds` [classes] are the lowest scores that are drawn."""
+    """Draws the pictures while the model runs, so that no image is decoded twice.
+
+    `thresholds` [classes] are the lowest scores that are drawn.
+    """
 
     def __init__(
         self,
@@ -132,8 +135,8 @@ class _Drawer:
             self._painter = Painter(classes)
         self._thresholds, self._output = thresholds, output
         self._threads = ThreadPoolExecutor(_THREADS)
-        self._drawn: dict[str, Future[StagedFile]] = {}  # by name
-        self._unfinished: deque[Future[StagedFile]] = deque()
+        self._drawn: dict[str, Future[ScratchFile]] = {}  # by name
+        self._unfinished: deque[Future[ScratchFile]] = deque()
         self._name_of = {image.key: name for name, image in images.items()}
 
     def draw_new(self, update: TaskUpdate) -> None:
@@ -144,7 +147,7 @@ class _Drawer:
                     found = Detections.from_images([prediction.detections.rows])
                     self._start(self._name_of[key], found, pixels)
 
-    def draw_the_rest(self, found: Detections, progress: Progress) -> dict[str, StagedFile]:
+    def draw_the_rest(self, found: Detections, progress: Progress) -> dict[str, ScratchFile]:
         """Draws copies, and what came from the store or a cluster. Returns all the pictures."""
         parts = run_slices(np.bincount(found.image, minlength=len(self._images)))
         progress.begin("Drawing", len(self._images) - len(self._drawn))
@@ -163,9 +166,9 @@ class _Drawer:
         self._drawn[name] = self._threads.submit(self._draw, self._images[name], found, pixels)
         self._unfinished.append(self._drawn[name])
 
-    def _draw(self, image: ImageInfo, found: Detections, pixels: Pixels | None) -> StagedFile:
+    def _draw(self, image: ImageInfo, found: Detections, pixels: Pixels | None) -> ScratchFile:
         from ppdet_eval.data.pixels import load_pixels
 
         confident = found[found.score >= self._thresholds[found.label]]
         pixels = load_pixels(image) if pixels is None else pixels
-        return self._output.stage(self._painter.drawn(pixels, confident))
+        return self._output.set_aside(self._painter.drawn(pixels, confident))

@@ -1,4 +1,4 @@
-"""Which result is best, which are behind, and how the verdict and the gate put that."""
+"""Ranking the contenders, and the sentences of the verdict and the gate."""
 
 from dataclasses import dataclass
 from typing import Any

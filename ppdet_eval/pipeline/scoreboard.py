@@ -28,7 +28,7 @@ _MOST_RESAMPLED_BOXES = 20_000  # times IoU thresholds; past it `score` would mo
 
 @dataclass(frozen=True, kw_only=True)
 class PredictionSet:
-    """What is known of one contender's predictions. The boxes are fetched again when needed."""
+    """The notes and timing of one contender's predictions, and a way to load their boxes."""
 
     load_detections: Callable[[], Detections]
     load_as_written: Callable[[], Detections] | None = None  # for saved predictions

@@ -16,7 +16,7 @@ from ppdet_eval.detectors.models import Model
 from ppdet_eval.errors import ManyProblems, Problems
 from ppdet_eval.inference.local_runner import LocalRunner
 from ppdet_eval.inference.predictor import Predictor
-from ppdet_eval.output_folder import OutputFolder, StagedFile, output_path
+from ppdet_eval.output_folder import OutputFolder, ScratchFile, output_path
 from ppdet_eval.paths import files_under
 from ppdet_eval.pipeline.contenders import (
     Contender,
@@ -45,6 +45,8 @@ from ppdet_eval.results import Evaluation
 
 @dataclass(frozen=True)
 class Inputs:
+    """The data set, the models and the baseline of `test`, checked before any model runs."""
+
     config: Config  # with the models' own classes, if it named none
     dataset: Dataset
     models: list[Model]
@@ -117,11 +119,11 @@ def conclude(
     ranking = rank(tested, board)
     findings = evaluate(ranking, board, model_facts(contenders, ranking, board, predictor))
     prediction_files = {
-        prediction_file_of(each.name): _staged_predictions(each, board, output)
+        prediction_file_of(each.name): _prediction_file(each, board, output)
         for each in tested
         if each.key in board.scored and not each.is_baseline
     }
-    prediction_files["infer.json"] = _staged_predictions(ranking.best, board, output)
+    prediction_files["infer.json"] = _prediction_file(ranking.best, board, output)
     return write_results(findings, board, ranking, output, prediction_files)
 
 
@@ -148,10 +150,8 @@ def prediction_file_of(name: str) -> str:
     return f"predictions/{name}.json"
 
 
-def _staged_predictions(
-    contender: Contender, board: Scoreboard, output: OutputFolder
-) -> StagedFile:
+def _prediction_file(contender: Contender, board: Scoreboard, output: OutputFolder) -> ScratchFile:
     load_detections = board.scored[contender.key].predictions.load_detections
     names = board.dataset.names
     key = f"{contender.key}/{board.images_digest}"
-    return output.stage_once(key, lambda: infer_json(names, load_detections()))
+    return output.set_aside_once(key, lambda: infer_json(names, load_detections()))

@@ -18,7 +18,7 @@ from ppdet_eval.detectors.models import Model
 from ppdet_eval.errors import InputError, count_of
 from ppdet_eval.inference.local_runner import LocalRunner
 from ppdet_eval.inference.predictor import Predictor
-from ppdet_eval.output_folder import OutputFolder, StagedFile
+from ppdet_eval.output_folder import OutputFolder, ScratchFile
 from ppdet_eval.pipeline.contenders import Contender, check_compared_names, named, with_baseline
 from ppdet_eval.pipeline.evaluating import summary_of
 from ppdet_eval.pipeline.models import (
@@ -77,6 +77,8 @@ def run_watch(config: Config, progress: Progress) -> Generator[Evaluation, None,
 
 
 class _Watch:
+    """The contenders and scores that a watch has gathered so far."""
+
     def __init__(
         self, inputs: Inputs, predictor: Predictor, output: OutputFolder, progress: Progress
     ) -> None:
@@ -165,13 +167,14 @@ def _state_of(files: Iterable[str | Path]) -> object:
 
 
 class _EarlierResults:
-    """They stay while the images and the settings are the same.
+    """The results of checkpoints that were deleted before the watch was started again.
 
-    They come from the last run's `predictions` folder, since the store may be gone or out of date.
+    They stay while the images and the settings are the same. They come from the last run's
+    `predictions` folder, since the store may be gone or out of date.
     """
 
     def __init__(self, inputs: Inputs, output: OutputFolder) -> None:
-        self._kept: list[tuple[dict[str, Any], StagedFile]] = []
+        self._kept: list[tuple[dict[str, Any], ScratchFile]] = []
         metrics = json.loads(output.read_own("metrics.json") or b"null")
         if not metrics or not _has_same_settings(metrics, inputs.config):
             return
@@ -179,7 +182,7 @@ class _EarlierResults:
         for result in metrics["results"]:
             is_deleted = not os.path.lexists(result["source"])
             if is_deleted and (data := output.read_own(prediction_file_of(result["name"]))):
-                self._kept.append((result, output.stage(data)))
+                self._kept.append((result, output.set_aside(data)))
 
     def contenders(self, present: list[Contender], board: Scoreboard) -> list[Contender]:
         """Those that no file of `present` has replaced. It puts them on the scoreboard."""

@@ -1,4 +1,4 @@
-"""What all the plots share: their style, their fonts, and their way to PNG."""
+"""Matplotlib's style for all the plots, and making and saving a figure."""
 
 import io
 import warnings

@@ -24,7 +24,7 @@ from ppdet_eval.boxes import Detections, GroundTruth, intersection_area, iou_tab
 from ppdet_eval.data.dataset import Dataset
 from ppdet_eval.errors import count_of
 from ppdet_eval.report.photos import Photo, PhotoPlanner, Region
-from ppdet_eval.report.text import printable, score
+from ppdet_eval.report.text import printable, score_text
 from ppdet_eval.results import Findings
 
 # The kinds of false alarm come first, under the numbers that `diagnosis` gives them.
@@ -43,9 +43,10 @@ _EXAMPLES = 3  # of each class and each kind of error, if there is room
 
 @dataclass(frozen=True)
 class Marks(Detections):
-    """A detection is there from its score down.
+    """The boxes that the page draws and counts, each with its kind.
 
-    A miss is there above its score, which is that of the detection that finds its object.
+    A detection shows at thresholds up to its score. A miss shows above its score, which is that of
+    the detection that finds its object.
     """
 
     kind: Ints  # index into KINDS
@@ -82,7 +83,7 @@ def _marks_at_one_score(outcomes: Outcomes) -> Marks:
 
 
 class Slider:
-    """Its stops are 101 evenly spaced scores, and the thresholds that it starts at."""
+    """The page's score slider. It stops at 101 evenly spaced scores, and where it starts."""
 
     def __init__(self, details: ResultDetails) -> None:
         scores = details.matches.detections.score
@@ -120,7 +121,7 @@ def short_threshold(details: ResultDetails) -> float | None:
     if exact == round(exact, 6):  # as the user typed it
         return exact
     next_lower = scores[scores < exact].max(initial=-np.inf)
-    rounded_down = (float(score(exact, decimals)) for decimals in range(3, 17))
+    rounded_down = (float(score_text(exact, decimals)) for decimals in range(3, 17))
     return next((each for each in rounded_down if each > next_lower), exact)
 
 
@@ -210,7 +211,7 @@ class Gallery:
         found = Detections.from_rows(np.array([image]), np.array([row]))
         marks = Marks.join([Marks.of(found, FALSE_ALARM), Marks.of(labels, LABEL)])
         label = f"labelled {suspect.labelled}" if suspect.labelled else "no label"
-        caption = f"{suspect.predicted} {score(suspect.score, 2)}, {label}"
+        caption = f"{suspect.predicted} {score_text(suspect.score, 2)}, {label}"
         photos = self._planner.close_up(image, view)
         return self._scene(image, caption, view, photos, marks, marks)
 

@@ -1,4 +1,7 @@
-"""`report.html`: one page that needs no network, and that reads well without its script."""
+"""HTML from the templates, in which every value is escaped.
+
+`report.html` is one page that needs no network, and that reads well without its script.
+"""
 
 import base64
 import hashlib
@@ -58,9 +61,9 @@ def report_files(findings: Findings) -> dict[str, bytes]:
     return {"report.html": page.encode(errors="backslashreplace"), **files}
 
 
-def _allowed(source: str) -> str:
+def _allowed(code: str) -> str:
     """The Content-Security-Policy's way to allow this one inline style or script."""
-    return f"'sha256-{as_base64(hashlib.sha256(source.encode()).digest())}'"
+    return f"'sha256-{as_base64(hashlib.sha256(code.encode()).digest())}'"
 
 
 def _from_threshold(details: ResultDetails) -> str:

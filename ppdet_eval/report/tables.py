@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 from ppdet_eval.analysis.diagnosis import MEANINGS, Diagnosis
 from ppdet_eval.analysis.inventory import Inventory
 from ppdet_eval.metrics.scores import Counts, Tally
-from ppdet_eval.report.text import UNDEFINED, percent, points, score, span
+from ppdet_eval.report.text import UNDEFINED, percent, points, score_text, span
 from ppdet_eval.results import Comparison, Evaluation, Inference, Result, competing
 
 _Row = TypeVar("_Row")
@@ -74,7 +74,7 @@ def class_table(result: Result, brief: bool = False) -> Table:
     rows = []
     for name, ap, tally in [*kept, tallies(result)[-1]]:
         counts = tally.at_threshold if has_threshold else tally.best_f1 or tally.all_detections
-        threshold = score(counts.threshold) if counts and counts.threshold is not None else ""
+        threshold = score_text(counts.threshold) if counts and counts.threshold is not None else ""
         figures = percent(ap), percent(tally.roc_auc), f"{tally.truths:,}"
         rows.append([name, *figures, threshold, *count_cells(counts)])
     where = "the score threshold" if has_threshold else "the score with the best F1"
@@ -92,7 +92,7 @@ def all_detections_table(result: Result) -> Table:
         [
             name,
             *count_cells(tally.all_detections),
-            score(tally.best_f1.threshold if tally.best_f1 else None),
+            score_text(tally.best_f1.threshold if tally.best_f1 else None),
         ]
         for name, _, tally in tallies(result)
     ]
@@ -118,7 +118,7 @@ def threshold_table(evaluation: Evaluation, brief: bool = False) -> Table:
     rows = [
         [
             each.name,
-            score(each.threshold),
+            score_text(each.threshold),
             *(percent(each.recall), span(each.recall_interval)),
             *(percent(each.precision), span(each.precision_interval)),
             "" if each.reached else "no labels" if each.recall is None else "cannot reach it",
@@ -202,7 +202,7 @@ def inference_table(inference: Inference) -> Table:
     if not isinstance(thresholds, dict):
         thresholds = dict.fromkeys(inference.drawn, thresholds)
     rows = [
-        [name, score(thresholds[name]), f"{count:,}"]
+        [name, score_text(thresholds[name]), f"{count:,}"]
         for name, count in inference.drawn.items()
         if count or len(inference.drawn) <= _LONG
     ]

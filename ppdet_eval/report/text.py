@@ -25,7 +25,7 @@ def span(interval: Interval | None, signed: bool = False) -> str:
     return " to ".join(map(points if signed else percent, interval)) if interval else UNDEFINED
 
 
-def score(threshold: float | None, decimals: int = 3) -> str:
+def score_text(threshold: float | None, decimals: int = 3) -> str:
     """Rounded down, so that the detection that set the threshold still passes it."""
     if threshold is None:
         return UNDEFINED
