@@ -1,22 +1,19 @@
 """Typed JSON decoding, with errors that say where the file goes wrong."""
 
 import re
-from collections.abc import Callable, Iterator
-from itertools import starmap
+from collections.abc import Iterator
 from typing import TypeVar
 
 import msgspec
 import numpy as np
 
 from ppdet_eval import limits
-from ppdet_eval.data.second_core import in_halves
 from ppdet_eval.errors import InputError
 from ppdet_eval.files import decode, read_bytes, read_large
 
 T = TypeVar("T")
 
 _CHUNK_BYTES = 1 << 18  # small enough to stay in the processor's cache
-_CHUNKS_WORTH_A_FORK = 32
 
 
 def read_json_bytes(path: str) -> bytes:
@@ -57,22 +54,14 @@ def parse_json(
         ) from None
 
 
-def map_list_chunks(
-    function: Callable[[Iterator[bytes]], T], data: memoryview, between_items: re.Pattern[bytes]
-) -> list[T]:
-    """Cuts a long JSON list into short ones, and calls `function` on one or two runs of them.
+def list_chunks(data: memoryview, between_items: re.Pattern[bytes]) -> Iterator[bytes]:
+    """Cuts a long JSON list into short ones.
 
     The pattern's first group is the comma to cut at. A cut in the wrong place, as within a string,
     leaves a chunk that does not parse.
     """
-    spans, start = [], 0
+    opening, start = b"", 0
     while cut := between_items.search(data, start + _CHUNK_BYTES):
-        spans.append((start, cut.start(1)))
-        start = cut.end(1)
-    spans.append((start, len(data)))
-
-    def chunk(start: int, end: int) -> bytes:
-        opening, closing = b"[" if start else b"", b"]" if end < len(data) else b""
-        return b"".join([opening, data[start:end], closing])
-
-    return in_halves(lambda run: function(starmap(chunk, run)), spans, _CHUNKS_WORTH_A_FORK)
+        yield b"".join([opening, data[start : cut.start(1)], b"]"])
+        opening, start = b"[", cut.end(1)
+    yield b"".join([opening, data[start:]])

@@ -1,12 +1,14 @@
 """Labels, class lists and image lists, as people save them."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
 
 import ppdet_eval
 from tests.support import (
+    LABELS,
     PETS_MAP,
     SAVED,
     SCORE,
@@ -191,6 +193,17 @@ def test_twenty_offenders_are_listed_and_the_rest_counted():
         write(f"xmls/{number}.xml", "<annotation>")
     lines = refusal(score).splitlines()
     assert (lines[0], len(lines), lines[-1]) == ("25 problems:", 22, "- and 5 more")
+
+
+def test_many_label_files_keep_their_order_and_their_faults():
+    shutil.rmtree("xmls")
+    for number in range(1001):
+        write(f"xmls/{number}.xml", xml(("dog" if number > 900 else "cat", 1, 1, 9, 9)))
+    write("xmls/950.xml", xml(("dog", 9, 1, 1, 9))), write("xmls/999.xml", "<annotation>")
+    inventory = ppdet_eval.check(**LABELS)
+    assert [(each.name, each.boxes) for each in inventory.classes] == [("cat", 901), ("dog", 99)]
+    assert [each.image for each in inventory.mended_boxes] == ["950"]
+    assert len(inventory.problems) == 1 and "999.xml: the XML is malformed" in inventory.problems[0]
 
 
 def test_labels_without_boxes_give_no_figure():

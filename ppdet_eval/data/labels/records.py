@@ -1,22 +1,17 @@
 """Labels as their files give them, before they meet the class list and the images."""
 
 import hashlib
-from array import array
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ppdet_eval.arrays import Floats
 from ppdet_eval.boxes import GroundTruth, box_area, is_usable
-from ppdet_eval.data.second_core import in_halves
 from ppdet_eval.errors import InputError, Problems, count_of, some_of
 from ppdet_eval.files import digest_of, read_bytes
-
-_FILES_WORTH_A_FORK = 1000
 
 
 class FileLabels(NamedTuple):
@@ -25,7 +20,7 @@ class FileLabels(NamedTuple):
     size_wh: tuple[float, float] = (0, 0)  # of the image; 0 where the file does not say
     class_names: Sequence[str] = ()  # one for each box
     corners: Sequence[float] = ()  # xmin, ymin, xmax and ymax of each box in turn, as written
-    difficult: Sequence[bool] = ()  # one for each box, or none if no box is
+    difficult: Sequence[bool] = ()  # one for each box
     ignored_shapes: Sequence[str] = ()  # the kind of each shape that has no box, such as a point
 
 
@@ -89,70 +84,40 @@ def read_label_files(
     `parse` takes a file's bytes and its name. A file that it refuses goes to `problems`, and
     counts as empty.
     """
-    sources = list(files.values())
-    read = partial(_read_batch, parse=parse, max_bytes=max_bytes)
-    batches = in_halves(read, sources, _FILES_WORTH_A_FORK)
-    for batch in batches:
-        problems.messages += batch.errors
+    label_files, digests, parsed = list(files.values()), [], []
+    for file in label_files:
+        try:
+            data = read_bytes(file, max_bytes)
+            digests.append(hashlib.sha256(data).digest())
+            parsed.append(parse(data, file))
+        except InputError as error:
+            problems.add(str(error))
+            parsed.append(FileLabels())
 
-    names = [name for batch in batches for name in batch.class_names]
+    names = [name for each in parsed for name in each.class_names]
     class_index = {name: index for index, name in enumerate(dict.fromkeys(names))}
-    label = np.fromiter(map(class_index.__getitem__, names), int, len(names))
-    image = np.repeat(np.arange(len(sources)), [n for batch in batches for n in batch.box_counts])
-    box = np.concatenate([batch.corners for batch in batches]).reshape(-1, 4)
-    difficult = np.array([flag for batch in batches for flag in batch.difficult], bool)
+    label = np.array([class_index[name] for name in names], int)
+    image = np.repeat(np.arange(len(parsed)), [len(each.class_names) for each in parsed])
+    box = np.array([number for each in parsed for number in each.corners], float).reshape(-1, 4)
+    difficult = np.array([flag for each in parsed for flag in each.difficult], bool)
 
     usable = np.asarray(is_usable(box).all(axis=1))
     for index in sorted(set(image[~usable].tolist())):
-        problems.add(f"{sources[index]}: a box has a coordinate that is not finite. Mend the box.")
+        problems.add(
+            f"{label_files[index]}: a box has a coordinate that is not finite. Mend the box."
+        )
     box[~usable] = 0
     area = np.abs(box_area(box))
     truth = GroundTruth(image, label, box, area, area, difficult, crowd=np.zeros(len(box), bool))
     return Labels(
         paths=list(files),
-        files=sources,
-        sizes_wh=np.concatenate([batch.sizes_wh for batch in batches]).reshape(-1, 2),
+        files=label_files,
+        sizes_wh=np.array([each.size_wh for each in parsed], float).reshape(-1, 2),
         classes=list(class_index),
         truth=truth[usable],
-        digest=digest_of(*(batch.digests for batch in batches)),
-        notes=_notes_on_shapes([kind for batch in batches for kind in batch.ignored_shapes]),
+        digest=digest_of(*digests),
+        notes=_notes_on_shapes([kind for each in parsed for kind in each.ignored_shapes]),
     )
-
-
-@dataclass
-class _Batch:
-    """The `FileLabels` of several files, end to end."""
-
-    box_counts: list[int] = field(default_factory=list)
-    sizes_wh: "array[float]" = field(default_factory=lambda: array("d"))
-    class_names: list[str] = field(default_factory=list)
-    corners: "array[float]" = field(default_factory=lambda: array("d"))
-    difficult: list[bool] = field(default_factory=list)
-    ignored_shapes: list[str] = field(default_factory=list)
-    digests: bytes = b""
-    errors: list[str] = field(default_factory=list)
-
-
-def _read_batch(
-    files: Sequence[str], parse: Callable[[bytes, str], FileLabels], max_bytes: int
-) -> _Batch:
-    batch, digests = _Batch(), []
-    for file in files:
-        try:
-            data = read_bytes(file, max_bytes)
-            digests.append(hashlib.sha256(data).digest())
-            record = parse(data, file)
-        except InputError as error:
-            batch.errors.append(str(error))
-            record = FileLabels()
-        batch.box_counts.append(len(record.class_names))
-        batch.sizes_wh.extend(record.size_wh)
-        batch.class_names += record.class_names
-        batch.corners.extend(record.corners)
-        batch.difficult += record.difficult or [False] * len(record.class_names)
-        batch.ignored_shapes += record.ignored_shapes
-    batch.digests = b"".join(digests)
-    return batch
 
 
 def _notes_on_shapes(kinds: list[str]) -> tuple[str, ...]:

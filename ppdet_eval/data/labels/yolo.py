@@ -73,7 +73,7 @@ def _parse(data: bytes, file: str, has_keypoints: bool) -> FileLabels:
                     "'class cx cy w h', or a class and the points of a polygon."
                 ) from None
             classes.append(str(int(index)))
-    return FileLabels(class_names=classes, corners=corners)
+    return FileLabels(class_names=classes, corners=corners, difficult=[False] * len(classes))
 
 
 def _corners_of(numbers: list[float]) -> tuple[float, float, float, float]:

@@ -4,8 +4,6 @@ import re
 import string
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
-from itertools import chain
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
@@ -14,7 +12,7 @@ import simdjson
 
 from ppdet_eval.arrays import Floats, Ints, distinct_values
 from ppdet_eval.boxes import Detections, is_usable, xywh_to_corners
-from ppdet_eval.data.json_files import map_list_chunks, parse_json
+from ppdet_eval.data.json_files import list_chunks, parse_json
 from ppdet_eval.data.labels.coco import Xywh, boxes_of
 from ppdet_eval.data.predictions.records import all_usable, not_finite
 
@@ -50,12 +48,12 @@ class ResultTable(NamedTuple):
 
 def read_result_list(data: memoryview, file: str) -> ResultTable:
     try:
-        runs = map_list_chunks(partial(_read_chunks, file=file), data, _BETWEEN_RESULTS)
+        tables = _read_chunks(list_chunks(data, _BETWEEN_RESULTS), file)
     except ValueError:  # read as a whole, either the file is fine or the error has the right place
         return table_of_results(parse_json(data, list[CocoResult], file, LAYOUT), file)
     index_of: dict[ImageKey, int] = {}
     parts = []
-    for keys, found in chain.from_iterable(runs):
+    for keys, found in tables:
         image = np.array([index_of.setdefault(key, len(index_of)) for key in keys], int)
         parts.append(replace(found, image=image[found.image]))
     return ResultTable(list(index_of), Detections.join(parts))

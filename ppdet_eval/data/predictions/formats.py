@@ -6,6 +6,7 @@ To add a format, write a function that returns `Predictions`, and choose it in `
 
 import re
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,8 +24,7 @@ from ppdet_eval.data.predictions.text import (
     file_stem,
     read_text_predictions,
 )
-from ppdet_eval.data.second_core import digest_in_background
-from ppdet_eval.files import expand
+from ppdet_eval.files import digest_of, expand
 from ppdet_eval.paths import TEXT_SUFFIXES, files_under, gather, name_uniquely
 
 _NOT_PREDICTIONS = ("metrics.json", "labels.json", "thresholds.json", "classes.txt")
@@ -99,8 +99,9 @@ def read_predictions(
         folder = first.parent if found.root == first else found.root
         return read_text_predictions(list(map(str, found.files)), str(folder), dataset, text_layout)
     data = read_large_json(str(first))
-    digest = digest_in_background(data)
-    return _read_json(data, str(first), dataset), digest.result()
+    with ThreadPoolExecutor(1) as pool:  # hashing needs no interpreter lock
+        digest = pool.submit(digest_of, data)
+        return _read_json(data, str(first), dataset), digest.result()
 
 
 def _read_json(data: memoryview, file: str, dataset: Dataset) -> Predictions:

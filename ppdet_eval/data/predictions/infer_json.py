@@ -2,10 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
-from itertools import chain
 from typing import Any
 
 import msgspec
@@ -14,7 +10,7 @@ import simdjson
 
 from ppdet_eval.arrays import Floats
 from ppdet_eval.boxes import Detections
-from ppdet_eval.data.json_files import map_list_chunks, parse_json
+from ppdet_eval.data.json_files import list_chunks, parse_json
 from ppdet_eval.data.predictions.records import (
     Predictions,
     all_usable,
@@ -45,26 +41,19 @@ def read_infer_json(data: memoryview, file: str, class_count: int) -> Prediction
 
 def _read_plain(data: memoryview, class_count: int) -> tuple[list[str], Detections]:
     """Makes no Python object of a detection. It raises on anything odd, without saying what."""
-    runs = map_list_chunks(partial(_read_chunks, class_count=class_count), data, _BETWEEN_IMAGES)
-    images: list[str] = []
-    parts = []
-    for names, found in chain.from_iterable(runs):
-        parts.append(replace(found, image=found.image + len(images)))
-        images += names
-    return images, Detections.join(parts)
-
-
-def _read_chunks(chunks: Iterator[bytes], class_count: int) -> list[tuple[list[str], Detections]]:
     parser, parts = simdjson.Parser(), []
-    for chunk in chunks:
+    images: list[str] = []
+    for chunk in list_chunks(data, _BETWEEN_IMAGES):
         names, counts, rows = _parse_chunk(parser, chunk)
         # The buffers are flat, so only the punctuation shows that each row has six numbers.
         whole_rows = chunk.translate(None, _ALL_BUT_PUNCTUATION).count(b"[,,,,,]")
         if not (sum(counts) == len(rows) == whole_rows and all_usable(rows)):
             raise ValueError
         check_classes(rows[:, 0], class_count, "")
-        parts.append((names, Detections.from_rows(np.arange(len(names)).repeat(counts), rows)))
-    return parts
+        image = len(images) + np.arange(len(names)).repeat(counts)
+        parts.append(Detections.from_rows(image, rows))
+        images += names
+    return images, Detections.join(parts)
 
 
 def _parse_chunk(parser: simdjson.Parser, chunk: bytes) -> tuple[list[str], list[int], Floats]:
