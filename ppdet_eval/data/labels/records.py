@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -12,6 +12,9 @@ from ppdet_eval.arrays import Floats
 from ppdet_eval.boxes import GroundTruth, box_area, is_usable
 from ppdet_eval.errors import InputError, Problems, count_of, some_of
 from ppdet_eval.files import digest_of, read_bytes
+from ppdet_eval.limits import MEGABYTE
+
+_READ_AHEAD_BYTES = 256 * MEGABYTE  # if every file were as large as it may be
 
 
 class FileLabels(NamedTuple):
@@ -85,9 +88,10 @@ def read_label_files(
     counts as empty.
     """
     label_files, digests, parsed = list(files.values()), [], []
-    for file in label_files:
+    for file, data in zip(label_files, _contents(label_files, max_bytes), strict=True):
         try:
-            data = read_bytes(file, max_bytes)
+            if isinstance(data, InputError):
+                raise data
             digests.append(hashlib.sha256(data).digest())
             parsed.append(parse(data, file))
         except InputError as error:
@@ -118,6 +122,20 @@ def read_label_files(
         digest=digest_of(*digests),
         notes=_notes_on_shapes([kind for each in parsed for kind in each.ignored_shapes]),
     )
+
+
+def _contents(files: list[str], max_bytes: int) -> Iterator[bytes | InputError]:
+    """Each file's bytes. Parsing is faster when no system call comes between two files."""
+
+    def read(file: str) -> bytes | InputError:
+        try:
+            return read_bytes(file, max_bytes)
+        except InputError as error:
+            return error
+
+    count = max(_READ_AHEAD_BYTES // max_bytes, 1)
+    for start in range(0, len(files), count):
+        yield from [read(file) for file in files[start : start + count]]
 
 
 def _notes_on_shapes(kinds: list[str]) -> tuple[str, ...]:
