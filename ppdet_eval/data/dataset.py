@@ -1,7 +1,7 @@
 """A data set, read and checked: its images, its classes and the truth about them."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -12,7 +12,6 @@ from ppdet_eval.arrays import Bools, Floats, Ints
 from ppdet_eval.boxes import GroundTruth
 from ppdet_eval.config.schema import Config, as_list
 from ppdet_eval.data.class_names import read_classes
-from ppdet_eval.data.frames import fit_frames
 from ppdet_eval.data.image_index import ImageIndex, index_images
 from ppdet_eval.data.labels.coco import PARENT_MARK
 from ppdet_eval.data.labels.records import Labels
@@ -68,6 +67,16 @@ class Dataset:
         yield from self.reading_notes
 
 
+@dataclass(frozen=True)
+class _Frames:
+    """How the labels lie on the images: turned by EXIF or not, and at which scale."""
+
+    images: "dict[str, ImageInfo]"  # by name, each turned as its labeller saw it
+    sizes_wh: Floats  # [images, 2]; the image's own where it was read, else the labels', else 0
+    scales_xy: Floats  # [images, 2]; from the labels' pixels to the image's
+    note: str | None
+
+
 def load_dataset(config: Config, needs_images: bool = False) -> Dataset:
     """Refuses with every problem at once. `needs_images` also reads and hashes each image whole."""
     problems = Problems()
@@ -118,7 +127,7 @@ def survey_dataset(
     ignored = truth.label[~is_scored] if only_classes else np.empty(0, int)
     truth = replace(truth, image=image_of_row[truth.image], label=class_of_label[truth.label])
 
-    frames = fit_frames(
+    frames = _fit_frames(
         index.names,
         stated_sizes_wh=np.vstack([labels.sizes_wh, [0, 0]])[rows],  # row -1 has no labels
         images=_inspect(index, whole_images, problems),
@@ -225,3 +234,71 @@ def _input_files(config: Config, index: ImageIndex) -> list[str]:
     label_files = [file for file in dict.fromkeys(index.labels.files) if not file.endswith(".xml")]
     files = [*(record.file for record in index.records), *label_files, index.labels.class_file]
     return [file for file in [*files, *settings] if isinstance(file, str)]
+
+
+def _fit_frames(
+    names: list[str],
+    stated_sizes_wh: Floats,
+    images: "dict[str, ImageInfo]",
+    on_mismatch: str,
+    source_of: Callable[[int], str],
+    problems: Problems,
+) -> _Frames:
+    """`stated_sizes_wh` [images, 2] is what the labels say, or 0. `source_of` names an image's."""
+    sizes_wh, scales_xy = stated_sizes_wh.copy(), np.ones_like(stated_sizes_wh)
+    if not images:
+        return _Frames({}, sizes_wh, scales_xy, None)
+    stated = dict(zip(names, map(tuple, stated_sizes_wh.tolist()), strict=True))
+    images, note = _turn_as_labelled(images, stated)
+    for index, name in enumerate(names):
+        if (image := images.get(name)) is None:
+            continue
+        sizes_wh[index] = image.size_wh
+        if stated[name] in ((0, 0), image.size_wh):
+            continue
+        if on_mismatch == "rescale":
+            scales_xy[index] = np.divide(image.size_wh, stated[name])
+        elif on_mismatch == "refuse":
+            width, height = stated[name]
+            problems.add(
+                f"{source_of(index)}: it gives the size {width:g}x{height:g}, but "
+                f"{image.path} is {image.width}x{image.height}. Set "
+                "dataset.size_mismatch=rescale if the image was resized after labelling, or "
+                "dataset.size_mismatch=keep if only the stated size is wrong."
+            )
+    return _Frames(images, sizes_wh, scales_xy, note)
+
+
+def _turn_as_labelled(
+    images: "dict[str, ImageInfo]", stated: dict[str, tuple[float, ...]]
+) -> "tuple[dict[str, ImageInfo], str | None]":
+    """Some labelling tools apply an EXIF orientation and some, such as early labelImg, ignore it.
+
+    A stated size shows which, for a quarter turn. Those images decide for the ones where both
+    frames fit, such as an image that is upside down.
+    """
+    as_stored = {
+        name: each.as_stored() for name, each in images.items() if each.as_stored() != each
+    }
+    if not as_stored:
+        return images, None
+    telling = [name for name, stored in as_stored.items() if stored.size_wh != images[name].size_wh]
+    ignoring = {name for name in telling if stated[name] == as_stored[name].size_wh}
+    applying = {name for name in telling if stated[name] == images[name].size_wh}
+    undecided = [name for name in as_stored if name not in ignoring and name not in applying]
+    labeller_ignored_it = len(ignoring) > len(applying)
+    unturned = ignoring.union(undecided if labeller_ignored_it else ())
+
+    uses = {"applied to": len(as_stored) - len(unturned), "ignored for": len(unturned)}
+    used = " and ".join(f"{use} {count_of(count, 'image')}" for use, count in uses.items() if count)
+    if not undecided:
+        reason = ", as the sizes in the labels show"
+    elif ignoring or applying:
+        reason = (
+            f". Both frames fit {some_of(undecided)}, so the other images decided: their labels "
+            f"ignore it in {len(ignoring):,} and apply it in {len(applying):,}"
+        )
+    else:
+        reason = f" ({some_of(undecided)}), as OpenCV does. The labels do not show otherwise"
+    turned = images | {name: as_stored[name] for name in unturned}
+    return turned, f"EXIF rotation was {used}{reason}."

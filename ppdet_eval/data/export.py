@@ -13,7 +13,7 @@ from ppdet_eval.data.dataset import Dataset
 from ppdet_eval.data.image_index import ImageRecord
 from ppdet_eval.data.labels.coco import CocoAnnotation, CocoCategory, CocoImage, CocoLabels
 from ppdet_eval.data.labels.records import CocoIds
-from ppdet_eval.data.predictions.coco_table import CocoResult
+from ppdet_eval.data.predictions.coco import CocoResult
 from ppdet_eval.data.predictions.text import class_file_name
 
 

@@ -10,10 +10,15 @@ import msgspec
 import numpy as np
 
 from ppdet_eval.config.schema import DatasetSettings
-from ppdet_eval.data.folders import only_file
-from ppdet_eval.data.identity import image_names, pair_paths, refuse_lookalikes, stem_of
+from ppdet_eval.data.dataset_files import Sources, find_sources
+from ppdet_eval.data.image_paths import (
+    image_names,
+    only_file,
+    pair_paths,
+    refuse_lookalikes,
+    stem_of,
+)
 from ppdet_eval.data.labels.records import Labels
-from ppdet_eval.data.sources import Sources, find_sources
 from ppdet_eval.errors import InputError, Problems, count_of, some_of
 from ppdet_eval.files import natural_key
 

@@ -1,24 +1,24 @@
 """The sets of saved predictions that a setting points at, brought onto one data set."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from ppdet_eval.arrays import Ints
-from ppdet_eval.boxes import Detections, box_area
+from ppdet_eval.arrays import Bools, Ints
+from ppdet_eval.boxes import Detections, box_area, has_swapped_corners
 from ppdet_eval.config.schema import Config
 from ppdet_eval.data.dataset import Dataset
-from ppdet_eval.data.identity import image_path, pair_paths, refuse_lookalikes
 from ppdet_eval.data.image_index import ImageIndex, LeftOut
+from ppdet_eval.data.image_paths import image_path, pair_paths, refuse_lookalikes
 from ppdet_eval.data.predictions.formats import find_files, find_sets, read_predictions
-from ppdet_eval.data.predictions.notes import HIGH_SCORE_THRESHOLD as HIGH_SCORE_THRESHOLD
-from ppdet_eval.data.predictions.notes import notes_on_boxes, notes_on_cuts, notes_on_images
 from ppdet_eval.data.predictions.records import Layout, Predictions
 from ppdet_eval.errors import InputError, Problems, count_of, some_of
 from ppdet_eval.progress import Progress
 
 _MAX_KEPT_DETECTIONS = 5_000_000
+HIGH_SCORE_THRESHOLD = 0.1  # one that costs recall
 
 
 @dataclass(frozen=True)
@@ -110,14 +110,14 @@ class SavedPredictions:
         stated = {LeftOut.UNLISTED: LeftOut.UNLISTED.value, None: "as not in the data set"}
         return [
             *saved.reading_notes,
-            *notes_on_images(is_named, dataset, saved.layout in ("infer", "batches")),
+            *_notes_on_images(is_named, dataset, saved.layout in ("infer", "batches")),
             *(
                 f"Left out, {why}: {count_of(count, 'predicted image')}."
                 for reason, why in stated.items()
                 if (count := reasons.count(reason))
             ),
-            *notes_on_boxes(found, dataset),
-            *notes_on_cuts(found, dataset),
+            *_notes_on_boxes(found, dataset),
+            *_notes_on_cuts(found, dataset),
         ]
 
     def _read(self, name: str) -> None:
@@ -166,3 +166,54 @@ def _paths_of(written: list[str], index: ImageIndex, source: str) -> list[str]:
             f"({some_of(index.names)}). Are these the right labels?"
         )
     return [partner.get(path, path) for path in paths]
+
+
+def _notes_on_images(is_named: Bools, dataset: Dataset, lists_empty_images: bool) -> Iterator[str]:
+    """`is_named` [images] says which of the data set's images the predictions mention."""
+    has_objects = np.bincount(dataset.truth.image, minlength=len(is_named)) > 0
+    if silent := [dataset.names[index] for index in np.flatnonzero(~is_named & has_objects)]:
+        yield (
+            f"The predictions do not mention {count_of(len(silent), 'labelled image')} "
+            f"({some_of(silent)}). Every box there is a miss."
+        )
+    empty = [dataset.names[index] for index in np.flatnonzero(~is_named & ~has_objects)]
+    if empty and lists_empty_images:
+        yield (
+            f"The predictions do not mention {count_of(len(empty), 'background image')} "
+            f"({some_of(empty)}). If the model never saw them, false alarms are undercounted."
+        )
+
+
+def _notes_on_boxes(as_written: Detections, dataset: Dataset) -> Iterator[str]:
+    boxes = as_written.box
+    if len(boxes) and boxes.max() <= 1.5 < dataset.truth.box.max(initial=0):
+        yield "Every box lies within about one pixel. Are they fractions of the image?"
+    if len(swapped := np.flatnonzero(has_swapped_corners(boxes))):
+        images = some_of(
+            dataset.names[k] for k in dict.fromkeys(as_written.image[swapped].tolist())
+        )
+        doubt = " Are their columns x, y, width, height?" if len(swapped) > len(boxes) / 10 else ""
+        yield (
+            f"Put in order, for swapped corners or a negative size: "
+            f"{count_of(len(swapped), 'detection')} ({images}). The reference tools never match "
+            f"such a box, so their figure can be lower.{doubt}"
+        )
+
+
+def _notes_on_cuts(detections: Detections, dataset: Dataset) -> Iterator[str]:
+    if not len(detections):
+        return
+    if (lowest := detections.score.min()) >= HIGH_SCORE_THRESHOLD:
+        yield (
+            f"No saved score is below {lowest:.3g}. If the predictions were cut there, recall is "
+            "capped by that cut; an mAP is usually taken at 0.01."
+        )
+    truth = dataset.truth
+    can_be_found = (truth.area > 0) & ~truth.difficult
+    found = np.bincount(detections.image, minlength=len(dataset.names))
+    wanted = np.bincount(truth.image[can_be_found], minlength=len(dataset.names))
+    if (highest := found.max()) < wanted[found == highest].max():
+        yield (
+            f"No image has more than {count_of(highest, 'detection')}, though some hold more "
+            "objects. Recall may be capped by the keep_top_k that they were made with."
+        )

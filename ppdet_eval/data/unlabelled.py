@@ -1,8 +1,7 @@
 """The images that `infer` runs on, which need no labels."""
 
 from ppdet_eval.config.schema import Config
-from ppdet_eval.data.folders import find_images, only_file
-from ppdet_eval.data.identity import image_names
+from ppdet_eval.data.image_paths import find_images, image_names, only_file
 from ppdet_eval.data.images import ImageInfo, inspect_images
 from ppdet_eval.errors import InputError, Problems
 from ppdet_eval.files import natural_key

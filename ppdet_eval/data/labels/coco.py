@@ -9,7 +9,7 @@ import numpy as np
 
 from ppdet_eval.arrays import Floats
 from ppdet_eval.boxes import GroundTruth, is_usable, xywh_to_corners
-from ppdet_eval.data.identity import image_path
+from ppdet_eval.data.image_paths import image_path
 from ppdet_eval.data.json_files import parse_json, read_json_bytes
 from ppdet_eval.data.labels.records import CocoIds, Labels
 from ppdet_eval.errors import Problems, count_of

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ppdet_eval import limits
-from ppdet_eval.data.folders import FilesByPath, by_path, files_below, files_named_below
+from ppdet_eval.data.image_paths import FilesByPath, by_path, files_below, files_named_below
 from ppdet_eval.data.labels.coco import read_coco
 from ppdet_eval.data.labels.labelme import looks_like_labelme, read_labelme
 from ppdet_eval.data.labels.records import Labels

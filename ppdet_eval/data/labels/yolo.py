@@ -7,7 +7,7 @@ from functools import partial
 
 from ppdet_eval import limits
 from ppdet_eval.data.class_names import read_class_file, read_data_yaml
-from ppdet_eval.data.folders import common_folder
+from ppdet_eval.data.image_paths import common_folder
 from ppdet_eval.data.labels.records import FileLabels, Labels, read_label_files
 from ppdet_eval.errors import InputError, Problems
 from ppdet_eval.files import decode, list_folder, read_text

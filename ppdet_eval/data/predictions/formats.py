@@ -13,9 +13,9 @@ from typing import NamedTuple
 import msgspec
 
 from ppdet_eval.data.dataset import Dataset
-from ppdet_eval.data.identity import folders_in, image_path
+from ppdet_eval.data.image_paths import folders_in, image_path
 from ppdet_eval.data.json_files import parse_json, read_large_json
-from ppdet_eval.data.predictions.coco_results import read_coco_object, read_coco_results
+from ppdet_eval.data.predictions.coco import read_coco_object, read_coco_results
 from ppdet_eval.data.predictions.infer_json import read_infer_json
 from ppdet_eval.data.predictions.paddledetection import read_batches
 from ppdet_eval.data.predictions.records import Predictions

@@ -7,8 +7,12 @@
 | `yolo`      | an image      | class cx cy w h score (fractions) |
 """
 
+import csv
 import os
 import re
+from array import array
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,10 +20,9 @@ from ppdet_eval import limits
 from ppdet_eval.arrays import Floats
 from ppdet_eval.boxes import Detections, box_area
 from ppdet_eval.data.dataset import Dataset
-from ppdet_eval.data.identity import image_path, stem_of
+from ppdet_eval.data.image_paths import image_path, stem_of
 from ppdet_eval.data.labels.yolo import MAX_FRACTION
-from ppdet_eval.data.predictions.records import Predictions, check_classes
-from ppdet_eval.data.predictions.text_rows import TextRows, parse_rows
+from ppdet_eval.data.predictions.records import Predictions, all_usable, check_classes
 from ppdet_eval.errors import InputError, Problems, did_you_mean, some_of
 from ppdet_eval.files import digest_of, read_text
 from ppdet_eval.paths import TEXT_SUFFIXES
@@ -31,6 +34,18 @@ _COLUMNS = {
     "yolo": "class cx cy w h score",
 }
 _OVERHANG = 0.05  # of the image's size; a box that reaches further out is unusual
+_SPLIT_BY_MARKS = re.compile(r"[,;](\s|$|\S*[,;])|\s[,;]")  # unlike a decimal comma
+# What the headings of the five numbers may say. Other headings, such as width, mean other columns.
+_FOREIGN_HEADING = re.compile(r"^(w|h|cx|cy|xc|yc)$|width|height|cent[er]", re.IGNORECASE)
+_HEADING_PLACES = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in ("score|conf|prob", "xmin|x1", "ymin|y1", "xmax|x2", "ymax|y2")
+]
+
+
+class _TextRows(NamedTuple):
+    keys: list[str]  # the first column, which is an image or a class
+    numbers: Floats  # [rows, 5]
 
 
 def class_file_name(label: int, name: str) -> str:
@@ -62,7 +77,7 @@ def read_text_predictions(
     for file in files:
         with problems.catching():
             text = read_text(file, limits.JSON_BYTES)
-            tables[file] = parse_rows(text, file, columns)
+            tables[file] = _parse_rows(text, file, columns)
             content = f"{os.path.relpath(file, root)}\n{text}"
             digests.append(digest_of(content.encode(errors="replace")).encode())
     problems.raise_if_any()
@@ -73,7 +88,7 @@ def read_text_predictions(
     return _per_image(tables, root, dataset, layout), digest_of(*digests)
 
 
-def _is_for_images(tables: dict[str, TextRows], root: str, dataset: Dataset) -> bool:
+def _is_for_images(tables: dict[str, _TextRows], root: str, dataset: Dataset) -> bool:
     """For files of which some have an image's name. They may have a class's name as well."""
     if len(tables) > len(dataset.classes):
         return True
@@ -90,7 +105,7 @@ def _is_for_images(tables: dict[str, TextRows], root: str, dataset: Dataset) -> 
     return False
 
 
-def _per_class(tables: dict[str, TextRows], dataset: Dataset) -> Predictions:
+def _per_class(tables: dict[str, _TextRows], dataset: Dataset) -> Predictions:
     problems, parts = Problems(), []
     images: dict[str, int] = {}
     taken: dict[int, str] = {}
@@ -126,7 +141,7 @@ def _class_of(file: str, classes: list[str], only_class: int | None) -> int:
 
 
 def _per_image(
-    tables: dict[str, TextRows], root: str, dataset: Dataset, layout: str
+    tables: dict[str, _TextRows], root: str, dataset: Dataset, layout: str
 ) -> Predictions:
     images = [image_path(os.path.relpath(file, root), TEXT_SUFFIXES) for file in tables]
     image = np.repeat(np.arange(len(tables)), [len(table.keys) for table in tables.values()])
@@ -156,7 +171,7 @@ def _per_image(
 
 
 def _labels_of(
-    tables: dict[str, TextRows], dataset: Dataset, prefers_indices: bool
+    tables: dict[str, _TextRows], dataset: Dataset, prefers_indices: bool
 ) -> tuple[Floats, bool]:
     """Each row's class, or -1 outside metric.only_classes; and whether the rows name them."""
     first_file = {key: file for file, table in reversed(tables.items()) for key in table.keys}
@@ -191,3 +206,57 @@ def _overhanging(cxcywh: Floats) -> int:
 
 def _as_file_name(name: str) -> str:
     return _UNSAFE_IN_FILE_NAMES.sub("-", name)[:60]
+
+
+def _parse_rows(text: str, file: str, columns: str) -> _TextRows:
+    """Rows of a word and five numbers, under an optional header. `columns` names them in errors."""
+    keys, numbers, may_be_header = [], array("d"), True
+    decimal_comma = "," in text and not re.search(r"\.[0-9]+[\s,;\"]*$", text, re.MULTILINE)
+    for line_number, cells in _cells_of_lines(text, file):
+        try:
+            key, *written = cells
+            row = [float(cell.replace(",", ".") if decimal_comma else cell) for cell in written]
+        except ValueError:
+            row = []
+        if len(row) == 5:
+            keys.append(key.strip())
+            numbers.extend(row)
+        elif not (may_be_header and _is_header(cells, file, columns)):
+            raise InputError(
+                f"{file}, line {line_number}: {' '.join(cells)[:100]!r} should be the six "
+                f"columns {columns}, with plain numbers."
+            )
+        may_be_header = False
+    table = np.array(numbers).reshape(-1, 5)
+    if not (all_usable(table) and all(keys)):
+        raise InputError(f"{file}: a name is missing, or a number is not finite. Mend it.")
+    return _TextRows(keys, table)
+
+
+def _cells_of_lines(text: str, file: str) -> Iterator[tuple[int, list[str]]]:
+    """The cells of each line that holds any, split by tabs, semicolons, commas or spaces."""
+    for number, line in enumerate(text.rstrip("\x1a").splitlines(), 1):
+        cells = line.rsplit(None, 5)  # from the right, so that names keep their spaces
+        if len(cells) != 6 or '"' in line or _SPLIT_BY_MARKS.search(line):
+            delimiter = next((mark for mark in "\t;," if line.count(mark) >= 5), " ")
+            try:
+                cells = next(csv.reader([line.strip()], delimiter=delimiter, skipinitialspace=True))
+            except csv.Error as error:
+                raise InputError(f"{file}, line {number}: {error}.") from None
+            while cells and not cells[-1].strip():
+                cells.pop()
+        if cells:
+            yield number, cells
+
+
+def _is_header(cells: list[str], file: str, columns: str) -> bool:
+    headings = [cell.strip() for cell in cells[1:]]
+    if len(headings) != 5 or not all(heading[:1].isalpha() for heading in headings):
+        return False
+    for place, heading in enumerate(headings):
+        places = [at for at, pattern in enumerate(_HEADING_PLACES) if pattern.search(heading)]
+        if _FOREIGN_HEADING.search(heading) or (places and place not in places):
+            raise InputError(
+                f"{file}: its header is {' '.join(cells)!r}, but the columns must be {columns}."
+            )
+    return True

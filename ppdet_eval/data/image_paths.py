@@ -1,16 +1,20 @@
-"""What an image is called, and when two files mean the same image.
+"""The path and name of an image: how files are found under them, and paired by them.
 
 An image's identity is its *path* within the data set, without a suffix: `cam1/0001`. Its *name* is
 the stem of that path, with folders in front only where two stems collide.
 """
 
+import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 
-from ppdet_eval.errors import InputError, some_of
-from ppdet_eval.files import readable
+from ppdet_eval.errors import InputError, Problems, some_of
+from ppdet_eval.files import expand, list_folder, readable
+from ppdet_eval.paths import files_under
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
+# Several files have one path only if they differ in their suffix alone.
+FilesByPath = dict[str, list[str]]
 
 
 def image_path(written: str, suffixes: tuple[str, ...] = (*IMAGE_SUFFIXES, ".xml")) -> str:
@@ -34,7 +38,7 @@ def folders_in(paths: Iterable[str]) -> set[str]:
     return {name for parent in parents if parent for name in parent.split("/")}
 
 
-def tails_of(path: str) -> Iterator[str]:
+def _tails_of(path: str) -> Iterator[str]:
     """`a/b/c`, `b/c` and `c`."""
     while path:
         yield path
@@ -106,7 +110,7 @@ def _refuse_ambiguous(ours: list[str], theirs: list[str], source: str) -> None:
     """Among paths that found no partner, one that is the tail of another had several to choose."""
     for short_ones, long_ones in ((set(ours), theirs), (set(theirs), ours)):
         for path in long_ones:
-            if tail := next((tail for tail in tails_of(path) if tail in short_ones), None):
+            if tail := next((tail for tail in _tails_of(path) if tail in short_ones), None):
                 choices = [other for other in long_ones if other.endswith(f"/{tail}")]
                 raise InputError(
                     f"{source}: {tail!r} could mean more than one image ({some_of(choices)}). "
@@ -127,3 +131,59 @@ def refuse_lookalikes(unknown: Collection[str], known: Iterable[str], source: st
             f"{source}: {some_of(map(repr, near))} should probably be spelt like "
             f"{spellings[loosely(near[0])]!r}. Case and leading zeros matter in image names."
         )
+
+
+def files_below(folder: str, suffixes: tuple[str, ...]) -> list[str]:
+    """Those at any depth, each starting with `folder` as it is written."""
+    found = (path for path in files_under([folder]) if path.name.lower().endswith(suffixes))
+    return sorted(os.path.join(folder, path.relative_to(folder)) for path in found)
+
+
+def files_named_below(folder: str, suffixes: tuple[str, ...], named: Collection[str]) -> list[str]:
+    """The files in folders inside `folder` that one of the `named` paths points at."""
+    if not any(os.path.isdir(os.path.join(folder, name)) for name in folders_in(named)):
+        return []
+    tails = {tail for path in named for tail in _tails_of(path) if "/" in tail}
+    below = by_path(files_below(folder, suffixes), folder, suffixes)
+    return [file for path, files in below.items() if path in tails for file in files]
+
+
+def by_path(files: Iterable[str], root: str, suffixes: tuple[str, ...]) -> FilesByPath:
+    """Each of `files` starts with `root`, as it is written."""
+    found: FilesByPath = {}
+    start = len(os.path.join(root, ""))
+    for file in files:
+        found.setdefault(image_path(file[start:], suffixes), []).append(file)
+    return found
+
+
+def common_folder(files: Iterable[str]) -> str:
+    """The deepest folder that all of `files` start with, as they write it."""
+    return os.path.dirname(os.path.commonprefix(list(files)))  # noqa: RUF071, as it keeps "./"
+
+
+def only_file(files: list[str], problems: Problems) -> str:
+    for other in files[1:]:
+        problems.add(f"{files[0]} and {other} share a name, and names pair files. Rename one.")
+    return files[0]
+
+
+def find_images(place: str, key: str, named: Collection[str] = ()) -> FilesByPath:
+    """The images at `place`, which is a folder, an image or a glob.
+
+    A folder gives its own images and those below it that are `named`. If it has none of its own,
+    it gives all that are below it.
+    """
+    if not (matches := expand(place)):
+        raise InputError(f"{key}: {place} does not exist. Paths start from {os.getcwd()}.")
+    folders = dict.fromkeys(filter(os.path.isdir, matches))
+    files = [m for m in matches if m not in folders and m.lower().endswith(IMAGE_SUFFIXES)]
+    for folder in folders:
+        if own := list_folder(folder, IMAGE_SUFFIXES):
+            files += own + files_named_below(folder, IMAGE_SUFFIXES, named)
+        else:
+            files += files_below(folder, IMAGE_SUFFIXES)
+    if not files:
+        raise InputError(f"{key}: {place} holds no images ({', '.join(IMAGE_SUFFIXES)}).")
+    root = place if place in folders else common_folder(files)
+    return by_path(dict.fromkeys(files), root, IMAGE_SUFFIXES)

@@ -1,16 +1,30 @@
-"""Where the `dataset` settings point: the list, the label files and the image files."""
+"""Where the `dataset` settings point: the list of images, the label files and the image files."""
 
 import os
+import re
+from collections.abc import Container
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from ppdet_eval.config.schema import DatasetSettings
-from ppdet_eval.data.folders import FilesByPath, by_path, common_folder, find_images
-from ppdet_eval.data.identity import IMAGE_SUFFIXES, image_path, stem_of
-from ppdet_eval.data.image_list import ListEntry, read_image_list
+from ppdet_eval.data.image_paths import (
+    IMAGE_SUFFIXES,
+    FilesByPath,
+    by_path,
+    common_folder,
+    find_images,
+    image_path,
+    stem_of,
+)
 from ppdet_eval.data.labels.formats import LabelFiles, find_labels
 from ppdet_eval.data.labels.records import Labels
 from ppdet_eval.errors import InputError, Problems
-from ppdet_eval.files import list_folder
+from ppdet_eval.files import list_folder, read_lines
+
+_ANY_IMAGE_SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
+_PAIR = re.compile(rf"""(.+?(?:{_ANY_IMAGE_SUFFIX}))"?[\s,;]+"?(.+\.xml)""", re.IGNORECASE)
+_FLAGS = ("-1", "0", "1")
+_SEPARATORS = ' \t,;"\xa0\u3000'
 
 
 @dataclass(frozen=True)
@@ -31,16 +45,28 @@ class Sources:
         return self.labels.paths if isinstance(self.labels, Labels) else list(self.labels.files)
 
 
+class _ListEntry(NamedTuple):
+    path: str  # the image's, as the list writes it
+    path_with_flag: str | None = None  # what it is if the line's last number is part of the name
+    image_file: str | None = None  # these two only in a list of pairs
+    xml_file: str | None = None
+
+    def path_among(self, stems: Container[str]) -> str:
+        """The known `stems` tell a name that ends in ' 1' from a name with a VOC flag after it."""
+        whole = self.path_with_flag
+        return whole if whole and whole.rpartition("/")[2] in stems else self.path
+
+
 def find_sources(settings: DatasetSettings, needs_images: bool, problems: Problems) -> Sources:
     """Raises if a setting points at nothing. Faults within a COCO file go to `problems`."""
     absent = Problems()
-    entries: list[ListEntry] = []
+    entries: list[_ListEntry] = []
     labels: LabelFiles | Labels = LabelFiles()
     images: FilesByPath = {}
     backgrounds: FilesByPath = {}
     with absent.catching():
         if settings.list:
-            entries = read_image_list(settings.list, settings.root)[: settings.first]
+            entries = _read_image_list(settings.list, settings.root)[: settings.first]
     named = [entry.path for entry in entries]
     with absent.catching():
         if settings.annotations:
@@ -68,7 +94,7 @@ def find_sources(settings: DatasetSettings, needs_images: bool, problems: Proble
 
 
 def _with_list(
-    sources: Sources, entries: list[ListEntry], settings: DatasetSettings, needs_images: bool
+    sources: Sources, entries: list[_ListEntry], settings: DatasetSettings, needs_images: bool
 ) -> Sources:
     """Pairs also say where the files are, unless dataset.images or dataset.annotations does."""
     stems = set(map(stem_of, [*sources.label_paths, *sources.images]))
@@ -112,3 +138,32 @@ def _unlisted_xml(listed_files: list[str]) -> FilesByPath:
         for file in list_folder(folder or ".", (".xml",))
     }
     return by_path(sorted(beside - {*listed_files}), common_folder(listed_files), (".xml",))
+
+
+def _read_image_list(file: str, root: str | None) -> list[_ListEntry]:
+    """The entries of `dataset.list`, in order: names, or PaddleDetection's `image xml` pairs.
+
+    The files of a pair start from `root`, or else the list's folder.
+    """
+    if not os.path.exists(file):
+        raise InputError(
+            f"dataset.list: {file} does not exist. Paths start from {os.getcwd()}. "
+            "To use every image, set dataset.list=null."
+        )
+    folder = root or os.path.dirname(file)
+    return [_entry_of(line, folder) for line in dict.fromkeys(read_lines(file))]
+
+
+def _entry_of(line: str, folder: str) -> _ListEntry:
+    if line[-4:].lower() == ".xml" and (pair := _PAIR.fullmatch(line)):
+        image_file, xml_file = (
+            os.path.normpath(os.path.join(folder, written.replace("\\", "/")))
+            for written in pair.groups()
+        )
+        return _ListEntry(image_path(pair[1]), image_file=image_file, xml_file=xml_file)
+    flag = next((flag for flag in _FLAGS if line.endswith(flag)), "")
+    before_flag = line.removesuffix(flag)
+    name = before_flag.rstrip(_SEPARATORS)
+    if flag and name and name != before_flag:
+        return _ListEntry(image_path(name), path_with_flag=image_path(line))
+    return _ListEntry(image_path(line))
