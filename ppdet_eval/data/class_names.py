@@ -46,7 +46,7 @@ def read_class_file(file: str) -> list[str]:
 
 
 def read_data_yaml(file: str) -> dict[str, Any]:
-    """Every value stays text, so that `no` and `1` are names, and no tag runs any code."""
+    """YOLO's data.yaml. Every value stays text, so `no` and `1` are names and no tag runs code."""
     import yaml
 
     try:
@@ -76,14 +76,14 @@ def _names_in_labelmap(lines: list[str]) -> list[str]:
     return [name for name in names if name != "background"] if all(entries) else []
 
 
-def _checked(names: list[str], source: str) -> list[str]:
+def _checked(names: list[str], where: str) -> list[str]:
     if not names:
-        raise InputError(f"{source}: it names no class.")
+        raise InputError(f"{where}: it names no class.")
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(
-            f"{source} names {some_of(map(repr, repeated))} twice. Keep one of each. If the model "
+            f"{where} names {some_of(map(repr, repeated))} twice. Keep one of each. If the model "
             "has a slot that is never used, give that slot another name."
         )
     if len(names) > limits.CLASSES:
-        raise InputError(f"{source} is past the limit of {limits.CLASSES:,} names.")
+        raise InputError(f"{where} is past the limit of {limits.CLASSES:,} names.")
     return names

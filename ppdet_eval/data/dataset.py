@@ -38,7 +38,7 @@ class Dataset:
 
     @property
     def names(self) -> list[str]:
-        """Of the images. `truth.image` and the rows of `sizes` follow this order."""
+        """The images' names. `truth.image` and the rows of `sizes` follow this order."""
         return self.image_index.names
 
     @cached_property
@@ -78,7 +78,7 @@ class _Frames:
 
 
 def load_dataset(config: Config, needs_images: bool = False) -> Dataset:
-    """Refuses with every problem at once. `needs_images` also reads and hashes each image whole."""
+    """The data set, or an error with every problem. `needs_images` reads and hashes each image."""
     problems = Problems()
     dataset = survey_dataset(config, problems, needs_images, whole_images=needs_images)
     problems.raise_if_any()
@@ -132,7 +132,7 @@ def survey_dataset(
         stated_sizes_wh=np.vstack([labels.sizes_wh, [0, 0]])[rows],  # row -1 has no labels
         images=_inspect(index, whole_images, problems),
         on_mismatch=config.dataset.size_mismatch,
-        source_of=lambda image: labels.source_of(rows[image]),
+        where_labelled=lambda image: labels.where_labelled(rows[image]),
         problems=problems,
     )
     if labels.in_fractions and not any(record.file for record in index.records):
@@ -193,7 +193,7 @@ def _report_unknown_classes(
         garbled = "" if name.isascii() else " If it looks garbled, the file's encoding is why."
         problems.add(
             f"The class {name!r} is not in classes, but labels {count_of(count, 'box')}, "
-            f"first in {labels.source_of(unknown.image[first])}.{hint}"
+            f"first in {labels.where_labelled(unknown.image[first])}.{hint}"
             f"{garbled} Mend the name, or set metric.only_classes to ignore other objects."
         )
 
@@ -241,10 +241,10 @@ def _fit_frames(
     stated_sizes_wh: Floats,
     images: "dict[str, ImageInfo]",
     on_mismatch: str,
-    source_of: Callable[[int], str],
+    where_labelled: Callable[[int], str],
     problems: Problems,
 ) -> _Frames:
-    """`stated_sizes_wh` [images, 2] is what the labels say, or 0. `source_of` names an image's."""
+    """`stated_sizes_wh` [images, 2] is what the labels say, or 0."""
     sizes_wh, scales_xy = stated_sizes_wh.copy(), np.ones_like(stated_sizes_wh)
     if not images:
         return _Frames({}, sizes_wh, scales_xy, None)
@@ -261,7 +261,7 @@ def _fit_frames(
         elif on_mismatch == "refuse":
             width, height = stated[name]
             problems.add(
-                f"{source_of(index)}: it gives the size {width:g}x{height:g}, but "
+                f"{where_labelled(index)}: it gives the size {width:g}x{height:g}, but "
                 f"{image.path} is {image.width}x{image.height}. Set "
                 "dataset.size_mismatch=rescale if the image was resized after labelling, or "
                 "dataset.size_mismatch=keep if only the stated size is wrong."

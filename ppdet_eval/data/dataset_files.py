@@ -28,8 +28,8 @@ _SEPARATORS = ' \t,;"\xa0\u3000'
 
 
 @dataclass(frozen=True)
-class Sources:
-    """Each of these has its own paths for the images. `image_index.py` joins them."""
+class DatasetFiles:
+    """A data set's files, not yet paired: each field has its own paths for the images."""
 
     listed: list[str] | None  # the paths in dataset.list, in its order
     labels: LabelFiles | Labels  # a COCO file is read at once, since it lists the images
@@ -57,7 +57,9 @@ class _ListEntry(NamedTuple):
         return whole if whole and whole.rpartition("/")[2] in stems else self.path
 
 
-def find_sources(settings: DatasetSettings, needs_images: bool, problems: Problems) -> Sources:
+def find_dataset_files(
+    settings: DatasetSettings, needs_images: bool, problems: Problems
+) -> DatasetFiles:
     """Raises if a setting points at nothing. Faults within a COCO file go to `problems`."""
     absent = Problems()
     entries: list[_ListEntry] = []
@@ -80,30 +82,30 @@ def find_sources(settings: DatasetSettings, needs_images: bool, problems: Proble
             backgrounds = find_images(settings.backgrounds, "dataset.backgrounds")
     absent.raise_if_any()
 
-    sources = Sources(None, labels, images, backgrounds)
+    found = DatasetFiles(None, labels, images, backgrounds)
     if entries:
-        sources = _with_list(sources, entries, settings, needs_images)
-    if not sources.label_paths and not settings.annotations:
+        found = _with_list(found, entries, settings, needs_images)
+    if not found.label_paths and not settings.annotations:
         raise InputError(
             "dataset.annotations is not set. Give a folder of VOC, YOLO or labelme files, or a "
             "COCO JSON file."
         )
-    if needs_images and not sources.images:
+    if needs_images and not found.images:
         raise InputError("dataset.images is not set. Add -o dataset.images=FOLDER.")
-    return sources
+    return found
 
 
 def _with_list(
-    sources: Sources, entries: list[_ListEntry], settings: DatasetSettings, needs_images: bool
-) -> Sources:
+    found: DatasetFiles, entries: list[_ListEntry], settings: DatasetSettings, needs_images: bool
+) -> DatasetFiles:
     """Pairs also say where the files are, unless dataset.images or dataset.annotations does."""
-    stems = set(map(stem_of, [*sources.label_paths, *sources.images]))
+    stems = set(map(stem_of, [*found.label_paths, *found.images]))
     listed = [entry.path_among(stems) for entry in entries]
     pairs = [
         (each.image_file, each.xml_file) for each in entries if each.image_file and each.xml_file
     ]
     if not pairs:
-        return replace(sources, listed=list(dict.fromkeys(listed)))
+        return replace(found, listed=list(dict.fromkeys(listed)))
 
     image_files, xml_files = map(list, zip(*pairs, strict=True))
     images_exist = any(map(os.path.exists, image_files))
@@ -116,7 +118,7 @@ def _with_list(
         )
     root = common_folder(image_files)
     if not settings.images and images_exist:
-        sources = replace(sources, images=by_path(dict.fromkeys(image_files), root, IMAGE_SUFFIXES))
+        found = replace(found, images=by_path(dict.fromkeys(image_files), root, IMAGE_SUFFIXES))
     if not settings.annotations:
         start = len(os.path.join(root, ""))
         own_paths = {file: image_path(file[start:]) for file in image_files}
@@ -124,12 +126,12 @@ def _with_list(
             own_paths.get(e.image_file or "", path) for e, path in zip(entries, listed, strict=True)
         ]
         files = _unlisted_xml(xml_files) | {own_paths[image]: [xml] for image, xml in pairs}
-        sources = replace(sources, labels=LabelFiles(files=files))
-    return replace(sources, listed=list(dict.fromkeys(listed)))
+        found = replace(found, labels=LabelFiles(files=files))
+    return replace(found, listed=list(dict.fromkeys(listed)))
 
 
 def _unlisted_xml(listed_files: list[str]) -> FilesByPath:
-    """The others in the same folders. Predictions for their images are no false alarms."""
+    """The XML files beside the listed ones. Predictions for their images are no false alarms."""
     folders = {os.path.dirname(file) for file in listed_files}
     beside = {
         os.path.normpath(file)

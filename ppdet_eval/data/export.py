@@ -103,7 +103,7 @@ def _ids(names: list[str], given: Mapping[str, int | str]) -> list[int | str]:
 
 
 def _file_name(record: ImageRecord) -> str:
-    """Under dataset.images."""
+    """The image's file, relative to dataset.images."""
     return f"{record.path}.{record.file.rpartition('.')[2] if record.file else 'jpg'}"
 
 

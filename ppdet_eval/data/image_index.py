@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from ppdet_eval.config.schema import DatasetSettings
-from ppdet_eval.data.dataset_files import Sources, find_sources
+from ppdet_eval.data.dataset_files import DatasetFiles, find_dataset_files
 from ppdet_eval.data.image_paths import (
     image_names,
     only_file,
@@ -34,6 +34,8 @@ class LeftOut(Enum):
 
 
 class ImageRecord(msgspec.Struct, gc=False):
+    """One image that counts, and where its pixels and its labels are."""
+
     path: str  # within the data set, which is its identity
     name: str = ""
     file: str | None = None  # of its pixels
@@ -44,6 +46,8 @@ class ImageRecord(msgspec.Struct, gc=False):
 
 @dataclass(frozen=True)
 class ImageIndex:
+    """The images that count, joined to their labels, and those that were left out."""
+
     records: list[ImageRecord]  # in the order that breaks ties between equal scores
     labels: Labels
     left_out: dict[str, LeftOut] = field(default_factory=dict)  # by path
@@ -58,7 +62,7 @@ class ImageIndex:
 
     @cached_property
     def stems(self) -> set[str]:
-        """Of every image that is known, whether it counts or not."""
+        """The stem of every image that is known, whether it counts or not."""
         return set(map(stem_of, [*self.rows_by_path, *self.left_out]))
 
     @cached_property
@@ -69,7 +73,7 @@ class ImageIndex:
 
     @property
     def unlabelled(self) -> list[str]:
-        """The names of those that count as backgrounds for want of labels."""
+        """The names of the images that count as backgrounds for want of labels."""
         return [each.name for each in self.records if _is_unlabelled(each)]
 
     def with_unlabelled(self, paths: list[str], settings: DatasetSettings) -> "ImageIndex":
@@ -97,49 +101,47 @@ class ImageIndex:
 
 
 def index_images(settings: DatasetSettings, needs_images: bool, problems: Problems) -> ImageIndex:
-    sources = find_sources(settings, needs_images, problems)
-    records, left_out = _join(sources, settings, problems)
+    found = find_dataset_files(settings, needs_images, problems)
+    records, left_out = _join(found, settings, problems)
     if settings.unlabelled == "skip":
         left_out |= {each.path: LeftOut.UNLABELLED for each in records if _is_unlabelled(each)}
         records = [each for each in records if not _is_unlabelled(each)]
     for record, name in zip(records, image_names([r.path for r in records]), strict=True):
         record.name = name
-    records = _in_order(records, sources.coco)
+    records = _in_order(records, found.coco)
     with problems.catching():
         _refuse_mostly_unlabelled(records, settings)
 
-    if isinstance(sources.labels, Labels):
-        labels = sources.labels
+    if isinstance(found.labels, Labels):
+        labels = found.labels
     else:
-        found = sources.labels.files
+        label_files = found.labels.files
         paths = [each.label_path for each in records if each.label_path is not None]
-        files = {path: only_file(found[path], problems) for path in paths}
-        labels = sources.labels.format.read(files, problems)
-        labels = replace(labels, notes=sources.labels.notes + labels.notes)
+        files = {path: only_file(label_files[path], problems) for path in paths}
+        labels = found.labels.format.read(files, problems)
+        labels = replace(labels, notes=found.labels.notes + labels.notes)
     index = _narrowed(ImageIndex(records, labels, left_out), settings)
-    if sources.images:
+    if found.images:
         _report_missing_images(index, settings, problems)
-    if sources.backgrounds:
+    if found.backgrounds:
         _report_backgrounds_with_objects(index, problems)
     return index
 
 
 def _join(
-    sources: Sources, settings: DatasetSettings, problems: Problems
+    found: DatasetFiles, settings: DatasetSettings, problems: Problems
 ) -> tuple[list[ImageRecord], dict[str, LeftOut]]:
     """The list says which images count; without one, the labels and the image folder do."""
-    label_paths, coco = sources.label_paths, sources.coco
+    label_paths, coco = found.label_paths, found.coco
     where = str(settings.list or settings.annotations)
-    paths = list(dict.fromkeys(label_paths)) if sources.listed is None else sources.listed
-    image_of = pair_paths(paths, sources.images, where)
+    paths = list(dict.fromkeys(label_paths)) if found.listed is None else found.listed
+    image_of = pair_paths(paths, found.images, where)
     label_of = pair_paths(paths, label_paths, where)
-    if (sources.listed and not label_of) or (
-        sources.images and not sources.listed and not image_of
-    ):
+    if (found.listed and not label_of) or (found.images and not found.listed and not image_of):
         raise InputError(
             f"The labels ({some_of(sorted(label_paths))}) match none of the images in "
             f"{settings.list or settings.images} "
-            f"({some_of(sorted(sources.listed or sources.images))}). They pair by name."
+            f"({some_of(sorted(found.listed or found.images))}). They pair by name."
         )
     unknown = [path for path in paths if path not in label_of and path not in image_of]
     refuse_lookalikes(unknown, label_paths, where)
@@ -150,21 +152,19 @@ def _join(
         label_path, image = label_of.get(written), image_of.get(written)
         # A COCO file states the path. Otherwise the image's own place is the surest.
         path = (label_path if coco else None) or image or label_path or written
-        record = ImageRecord(
-            path, label_path=label_path, list_line=line if sources.listed else None
-        )
+        record = ImageRecord(path, label_path=label_path, list_line=line if found.listed else None)
         if image is not None:
-            record.file = _image_file(sources.images[image], file_names.get(path, ""), problems)
+            record.file = _image_file(found.images[image], file_names.get(path, ""), problems)
         records.append(record)
 
     left_out = dict.fromkeys({*label_paths} - {*label_of.values()}, LeftOut.UNLISTED)
     paired = set(image_of.values())
-    spare = [] if sources.listed else [path for path in sources.images if path not in paired]
+    spare = [] if found.listed else [path for path in found.images if path not in paired]
     if coco and settings.unlabelled != "count":
         left_out |= dict.fromkeys(spare, LeftOut.NOT_IN_COCO)
     else:
-        records += [ImageRecord(p, file=only_file(sources.images[p], problems)) for p in spare]
-    records += _join_backgrounds(records, sources, left_out, problems)
+        records += [ImageRecord(p, file=only_file(found.images[p], problems)) for p in spare]
+    records += _join_backgrounds(records, found, left_out, problems)
     counted = {record.path for record in records}
     return records, {path: reason for path, reason in left_out.items() if path not in counted}
 
@@ -177,15 +177,18 @@ def _image_file(files: list[str], coco_file_name: str, problems: Problems) -> st
 
 
 def _join_backgrounds(
-    records: list[ImageRecord], sources: Sources, left_out: dict[str, LeftOut], problems: Problems
+    records: list[ImageRecord],
+    found: DatasetFiles,
+    left_out: dict[str, LeftOut],
+    problems: Problems,
 ) -> list[ImageRecord]:
     """Marks the `records` that are in dataset.backgrounds, and returns records for the rest."""
-    if not sources.backgrounds:
+    if not found.backgrounds:
         return []
     known = {record.path: record for record in records}
-    partner = pair_paths(sources.backgrounds, [*known, *left_out], "dataset.backgrounds")
+    partner = pair_paths(found.backgrounds, [*known, *left_out], "dataset.backgrounds")
     added = []
-    for path, files in sources.backgrounds.items():
+    for path, files in found.backgrounds.items():
         file, same = only_file(files, problems), partner.get(path, path)
         if same not in known:
             is_labelled = left_out.get(same) is LeftOut.UNLISTED
@@ -202,7 +205,7 @@ def _is_unlabelled(record: ImageRecord) -> bool:
 
 
 def _reason_to_leave_out(settings: DatasetSettings, is_coco: bool) -> LeftOut | None:
-    """For an image without labels that only predictions name."""
+    """Why an image that only predictions name does not count, or None if it does."""
     if is_coco and settings.unlabelled != "count":
         return LeftOut.NOT_IN_COCO
     return LeftOut.UNLABELLED if settings.unlabelled == "skip" else None
@@ -266,6 +269,6 @@ def _report_backgrounds_with_objects(index: ImageIndex, problems: Problems) -> N
     for record, row in zip(index.records, index.label_rows, strict=True):
         if record.is_given_background and row >= 0 and box_counts[row]:
             problems.add(
-                f"{index.labels.source_of(row)} has objects, but its image is in "
+                f"{index.labels.where_labelled(row)} has objects, but its image is in "
                 "dataset.backgrounds. Move the image, or rename it."
             )

@@ -59,12 +59,12 @@ def image_names(paths: list[str]) -> list[str]:
     return names
 
 
-def pair_paths(ours: Collection[str], theirs: Collection[str], source: str) -> dict[str, str]:
+def pair_paths(ours: Collection[str], theirs: Collection[str], where: str) -> dict[str, str]:
     """For each of `ours` that has one, the path among `theirs` that means the same image.
 
     The two sides may start from different folders. So a stem that each side has once is enough, and
     folders decide only among equal stems: `images/cam1/0001` pairs with `cam1/labels/0001`.
-    Where they cannot decide, an error names `source`.
+    Where they cannot decide, an error names `where`.
     """
     known = set(theirs)
     pairs = {path: path for path in ours if path in known}
@@ -83,7 +83,7 @@ def pair_paths(ours: Collection[str], theirs: Collection[str], source: str) -> d
             if not _in_other_folders(path, other, shared_folders):
                 pairs[path] = other
                 free.remove(other)
-    _refuse_ambiguous([path for path in ours if path not in pairs], sorted(free), source)
+    _refuse_ambiguous([path for path in ours if path not in pairs], sorted(free), where)
     return pairs
 
 
@@ -106,19 +106,19 @@ def _in_other_folders(path: str, other: str, shared_folders: set[str]) -> bool:
     return not shared_folders.isdisjoint(first ^ second)
 
 
-def _refuse_ambiguous(ours: list[str], theirs: list[str], source: str) -> None:
+def _refuse_ambiguous(ours: list[str], theirs: list[str], where: str) -> None:
     """Among paths that found no partner, one that is the tail of another had several to choose."""
     for short_ones, long_ones in ((set(ours), theirs), (set(theirs), ours)):
         for path in long_ones:
             if tail := next((tail for tail in _tails_of(path) if tail in short_ones), None):
                 choices = [other for other in long_ones if other.endswith(f"/{tail}")]
                 raise InputError(
-                    f"{source}: {tail!r} could mean more than one image ({some_of(choices)}). "
+                    f"{where}: {tail!r} could mean more than one image ({some_of(choices)}). "
                     "Give it with its folder."
                 )
 
 
-def refuse_lookalikes(unknown: Collection[str], known: Iterable[str], source: str) -> None:
+def refuse_lookalikes(unknown: Collection[str], known: Iterable[str], where: str) -> None:
     """A spreadsheet turns `00007` into `7`, which must not pass for an image without labels."""
 
     def loosely(stem: str) -> str:
@@ -128,13 +128,13 @@ def refuse_lookalikes(unknown: Collection[str], known: Iterable[str], source: st
     spellings = {loosely(stem): stem for stem in stems}
     if near := sorted(s for s in set(map(stem_of, unknown)) - stems if loosely(s) in spellings):
         raise InputError(
-            f"{source}: {some_of(map(repr, near))} should probably be spelt like "
+            f"{where}: {some_of(map(repr, near))} should probably be spelt like "
             f"{spellings[loosely(near[0])]!r}. Case and leading zeros matter in image names."
         )
 
 
 def files_below(folder: str, suffixes: tuple[str, ...]) -> list[str]:
-    """Those at any depth, each starting with `folder` as it is written."""
+    """The files at any depth, each starting with `folder` as it is written."""
     found = (path for path in files_under([folder]) if path.name.lower().endswith(suffixes))
     return sorted(os.path.join(folder, path.relative_to(folder)) for path in found)
 
@@ -149,7 +149,7 @@ def files_named_below(folder: str, suffixes: tuple[str, ...], named: Collection[
 
 
 def by_path(files: Iterable[str], root: str, suffixes: tuple[str, ...]) -> FilesByPath:
-    """Each of `files` starts with `root`, as it is written."""
+    """`files` by their paths below `root`, which each must start with as it is written."""
     found: FilesByPath = {}
     start = len(os.path.join(root, ""))
     for file in files:

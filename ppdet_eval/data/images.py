@@ -56,7 +56,7 @@ class ImageInfo(NamedTuple):
 
 
 def inspect_images(files: dict[str, str], problems: Problems, whole: bool) -> dict[str, ImageInfo]:
-    """Both are by name, in one order. With `whole`, every byte is read, checked and hashed."""
+    """Describes `files`, which are by name. `whole` reads, checks and hashes every byte."""
     found = {}
 
     def inspect(path: str) -> ImageInfo | InputError:
@@ -127,7 +127,7 @@ def _describe(path: str, image: Image.Image) -> ImageInfo:
 
 
 def _exif_orientation(image: Image.Image) -> Any:
-    """The one that OpenCV applies in training. Pillow's `getexif` would also take one from XMP."""
+    """The orientation that OpenCV applies. Pillow's `getexif` would also take one from XMP."""
     if isinstance(image, TiffImageFile):
         return image.tag_v2.get(ExifTags.Base.Orientation)
     tags = Image.Exif()
@@ -138,7 +138,7 @@ def _exif_orientation(image: Image.Image) -> Any:
 
 
 def _png_exif(image: PngImageFile) -> bytes:
-    """It may follow the pixels, where Pillow would find it only by decoding them all."""
+    """The EXIF chunk. Where it follows the pixels, Pillow would decode them all to find it."""
     file = image.fp
     assert file
     file.seek(8)
@@ -151,9 +151,9 @@ def _png_exif(image: PngImageFile) -> bytes:
 
 
 @contextmanager
-def _opened(path: str, source: str | io.BytesIO) -> Iterator[Image.Image]:
+def _opened(path: str, file: str | io.BytesIO) -> Iterator[Image.Image]:
     try:
-        with Image.open(source, formats=_FORMATS) as image:
+        with Image.open(file, formats=_FORMATS) as image:
             yield image
     except Image.DecompressionBombError:
         raise InputError(

@@ -28,16 +28,16 @@ def read_large_json(path: str) -> memoryview:
 
 
 def as_utf8(data: bytes) -> bytes:
-    """However the file was saved."""
+    """A file's bytes in UTF-8, whatever encoding it was saved in."""
     return data if data.isascii() else decode(data).encode(errors="replace")
 
 
 def parse_json(
-    source: bytes | memoryview | msgspec.Raw, layout: type[T], where: str, expected: str
+    data: bytes | memoryview | msgspec.Raw, schema: type[T], where: str, expected: str
 ) -> T:
     """`where` names the file in errors, and `expected` says what it should hold."""
     try:
-        return msgspec.json.decode(source, type=layout, strict=False)
+        return msgspec.json.decode(data, type=schema, strict=False)
     except msgspec.ValidationError as error:
         cause = str(error).replace("`", "")
         raise InputError(f"{where}: {cause}. It should be {expected}.") from None
@@ -45,7 +45,7 @@ def parse_json(
         near = ""
         if position := re.search(r"\(byte (\d+)\)", str(error)):
             at = int(position[1])
-            near = bytes(memoryview(source)[max(at - 20, 0) : at + 20]).decode(errors="replace")
+            near = bytes(memoryview(data)[max(at - 20, 0) : at + 20]).decode(errors="replace")
         if re.search("NaN|Infinity", near):
             raise InputError(f"{where}: a number is not finite, near {near!r}. Mend it.") from None
         raise InputError(

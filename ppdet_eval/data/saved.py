@@ -13,21 +13,21 @@ from ppdet_eval.data.dataset import Dataset
 from ppdet_eval.data.image_index import ImageIndex, LeftOut
 from ppdet_eval.data.image_paths import image_path, pair_paths, refuse_lookalikes
 from ppdet_eval.data.predictions.formats import find_files, find_sets, read_predictions
-from ppdet_eval.data.predictions.records import Layout, Predictions
+from ppdet_eval.data.predictions.records import FormatName, ParsedPredictions
 from ppdet_eval.errors import InputError, Problems, count_of, some_of
 from ppdet_eval.progress import Progress
 
 _MAX_KEPT_DETECTIONS = 5_000_000
-HIGH_SCORE_THRESHOLD = 0.1  # one that costs recall
+HIGH_SCORE_THRESHOLD = 0.1  # a cut at this score or above costs recall
 
 
 @dataclass(frozen=True)
 class SavedSet:
-    """One model's predictions."""
+    """What is known of one model's saved predictions, without their boxes."""
 
     path: Path  # a file, or a folder of text files
     digest: str
-    layout: Layout
+    format_name: FormatName
     names_its_classes: bool  # otherwise it numbers them, and the order of `classes` matters
     image_paths: list[str]  # of the images that it names, within the data set
     reading_notes: tuple[str, ...]
@@ -56,9 +56,9 @@ class SavedPredictions:
     ) -> None:
         self.sets: dict[str, SavedSet] = {}
         self.dataset = self._given = dataset
-        self._text_layout = config.prediction_format
-        self._found = find_sets(places, key, dataset, self._text_layout)
-        self._kept: dict[str, Predictions] = {}
+        self._text_format = config.prediction_format
+        self._found = find_sets(places, key, dataset, self._text_format)
+        self._kept: dict[str, ParsedPredictions] = {}
         self.files = [file for found in self._found.values() for file in found.files]
         problems = Problems()
         progress.begin("Reading predictions", len(self._found), "set")
@@ -73,7 +73,7 @@ class SavedPredictions:
         if grow and (new := sorted(named - index.rows_by_path.keys() - index.left_out.keys())):
             self.dataset = dataset.with_index(index.with_unlabelled(new, config.dataset))
         for saved in self.sets.values():
-            if saved.layout == "yolo":
+            if saved.format_name == "yolo":
                 self._require_sizes(saved)
 
     def load_detections(self, name: str, as_written: bool = False) -> Detections:
@@ -84,7 +84,7 @@ class SavedPredictions:
         saved = self.sets[name]
         if (predictions := self._kept.get(name)) is None:
             predictions, digest = read_predictions(
-                self._found[name], self._given, self._text_layout
+                self._found[name], self._given, self._text_format
             )
             if digest != saved.digest:
                 raise InputError(f"{saved.path}: it changed during the run. Run again.")
@@ -92,13 +92,13 @@ class SavedPredictions:
         if (rows != np.arange(len(rows))).any():
             found = replace(found, image=rows[found.image])
             found = found[found.image >= 0]
-        if saved.layout == "yolo":
+        if saved.format_name == "yolo":
             box = found.box * np.tile(self.dataset.sizes[found.image], 2)
             found = replace(found, box=box, area=box_area(box))
         return found if as_written else found.with_ordered_corners()
 
     def notes(self, name: str) -> list[str]:
-        """What a reader must know to take this set's figures rightly."""
+        """Notes for the user on what could skew this set's figures."""
         saved, dataset = self.sets[name], self.dataset
         found, rows = self.load_detections(name, as_written=True), self._rows_of(saved)
         is_named = np.zeros(len(dataset.names), bool)
@@ -110,7 +110,7 @@ class SavedPredictions:
         stated = {LeftOut.UNLISTED: LeftOut.UNLISTED.value, None: "as not in the data set"}
         return [
             *saved.reading_notes,
-            *_notes_on_images(is_named, dataset, saved.layout in ("infer", "batches")),
+            *_notes_on_images(is_named, dataset, saved.format_name in ("infer", "batches")),
             *(
                 f"Left out, {why}: {count_of(count, 'predicted image')}."
                 for reason, why in stated.items()
@@ -122,11 +122,11 @@ class SavedPredictions:
 
     def _read(self, name: str) -> None:
         found = self._found[name]
-        predictions, digest = read_predictions(found, self._given, self._text_layout)
+        predictions, digest = read_predictions(found, self._given, self._text_format)
         self.sets[name] = SavedSet(
             path=found.root,
             digest=digest,
-            layout=predictions.layout,
+            format_name=predictions.format_name,
             names_its_classes=predictions.names_its_classes,
             image_paths=_paths_of(predictions.images, self._given.image_index, str(found.root)),
             reading_notes=predictions.notes,
@@ -149,20 +149,20 @@ class SavedPredictions:
             )
 
 
-def _paths_of(written: list[str], index: ImageIndex, source: str) -> list[str]:
+def _paths_of(written: list[str], index: ImageIndex, where: str) -> list[str]:
     """The path within the data set of each image, as predictions write it."""
     by_name = {record.name: record.path for record in index.records}
     paths = [by_name.get(each) or image_path(each.strip()) for each in written]
     spellings: dict[str, str] = {}
     for path, spelling in zip(paths, written, strict=True):
         if (first := spellings.setdefault(path, spelling)) != spelling:
-            raise InputError(f"{source}: {first!r} and {spelling!r} name one image. Keep one.")
+            raise InputError(f"{where}: {first!r} and {spelling!r} name one image. Keep one.")
     known = [*index.rows_by_path, *index.left_out]
-    partner = pair_paths(paths, known, source)
-    refuse_lookalikes([path for path in paths if path not in partner], known, source)
+    partner = pair_paths(paths, known, where)
+    refuse_lookalikes([path for path in paths if path not in partner], known, where)
     if paths and not any(path in index.rows_by_path for path in partner.values()):
         raise InputError(
-            f"{source}: its images ({some_of(paths)}) match none of the data set's "
+            f"{where}: its images ({some_of(paths)}) match none of the data set's "
             f"({some_of(index.names)}). Are these the right labels?"
         )
     return [partner.get(path, path) for path in paths]

@@ -32,8 +32,8 @@ def read_score_thresholds(
                 "one for each class in brackets, or a thresholds.json."
             )
         key = f"{key}: {setting}"
-        layout = '{"class name": score, ...}'
-        setting = parse_json(read_json_bytes(setting), dict[str, float], key, layout)
+        expected = '{"class name": score, ...}'
+        setting = parse_json(read_json_bytes(setting), dict[str, float], key, expected)
     scores = _in_class_order(setting, classes, key) if isinstance(setting, Mapping) else setting
     if len(scores) != len(classes):
         raise InputError(

@@ -1,1 +1,1 @@
-"""One reader for each label format. `formats.py` lists them, and says how to add one."""
+"""One module for each label format. `formats.py` lists them, and says how to add one."""

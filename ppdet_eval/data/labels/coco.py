@@ -49,7 +49,7 @@ class CocoLabels(msgspec.Struct, kw_only=True):
 
 
 def category_names(categories: list[CocoCategory]) -> list[str]:
-    """In the file's order, which is the order that PaddleDetection and PaddleX train in.
+    """The names in the file's order, which PaddleDetection and PaddleX train in.
 
     Roboflow starts with an empty parent, which may have the name of a class. It keeps its slot.
     """
@@ -61,8 +61,8 @@ def category_names(categories: list[CocoCategory]) -> list[str]:
     return names
 
 
-def boxes_of(bboxes: Sequence[Xywh]) -> Floats:
-    """[N, 4], still as x, y, width and height."""
+def xywh_array(bboxes: Sequence[Xywh]) -> Floats:
+    """[N, 4] of x, y, width and height."""
     return np.fromiter(chain.from_iterable(bboxes), float, 4 * len(bboxes)).reshape(-1, 4)
 
 
@@ -118,7 +118,7 @@ def _truth_of(
     label = np.array([class_index.get(each.category_id, -1) for each in annotations], int)
     crowd = np.array([bool(each.iscrowd) for each in annotations], bool)
     stated_area = np.array([-1 if each.area is None else each.area for each in annotations], float)
-    xywh = boxes_of([each.bbox for each in annotations])
+    xywh = xywh_array([each.bbox for each in annotations])
 
     is_finite = is_usable(xywh).all(axis=1) & is_usable(stated_area)
     faults = {

@@ -2,7 +2,7 @@
 
 To add a format with one file for each image:
 
-1. Write a function from a file's bytes to `FileLabels`, and hand it to `read_label_files`.
+1. Write a function from a file's bytes to `ImageLabels`, and hand it to `read_label_files`.
    `labelme.py` is a short example.
 2. Add it to `FORMATS` below, and its name to `dataset.format` in `config/schema.py`.
 

@@ -7,7 +7,7 @@ import msgspec
 
 from ppdet_eval import limits
 from ppdet_eval.data.json_files import as_utf8, parse_json
-from ppdet_eval.data.labels.records import FileLabels, Labels, read_label_files
+from ppdet_eval.data.labels.records import ImageLabels, Labels, read_label_files
 from ppdet_eval.errors import InputError, Problems
 
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
@@ -37,7 +37,7 @@ def read_labelme(files: dict[str, str], problems: Problems) -> Labels:
     return read_label_files(files, _parse, limits.LABELME_BYTES, problems)
 
 
-def _parse(data: bytes, file: str) -> FileLabels:
+def _parse(data: bytes, file: str) -> ImageLabels:
     content = parse_json(as_utf8(data), _File, file, "labelme JSON, with a list of shapes")
     names, corners, difficult, ignored = [], list[float](), [], []
     for number, shape in enumerate(content.shapes, 1):
@@ -54,7 +54,7 @@ def _parse(data: bytes, file: str) -> FileLabels:
         difficult.append(bool(shape.difficult))
     width, height = content.image_width, content.image_height
     size_wh = (width, height) if width and height else (0, 0)
-    return FileLabels(size_wh, names, corners, difficult, ignored)
+    return ImageLabels(size_wh, names, corners, difficult, ignored)
 
 
 def _bounds(kind: str, points: list[tuple[float, float]]) -> tuple[float, float, float, float]:

@@ -17,8 +17,8 @@ from ppdet_eval.limits import MEGABYTE
 _READ_AHEAD_BYTES = 256 * MEGABYTE  # if every file were as large as it may be
 
 
-class FileLabels(NamedTuple):
-    """What the label file of one image says."""
+class ImageLabels(NamedTuple):
+    """The labels of one image, as its own file gives them."""
 
     size_wh: tuple[float, float] = (0, 0)  # of the image; 0 where the file does not say
     class_names: Sequence[str] = ()  # one for each box
@@ -29,7 +29,7 @@ class FileLabels(NamedTuple):
 
 @dataclass(frozen=True)
 class CocoIds:
-    """What only a COCO file has. Its lists follow the order of `Labels.paths` and `.classes`."""
+    """The ids and file names of a COCO file, in the order of `Labels.paths` and `.classes`."""
 
     image_ids: list[int | str]
     file_names: list[str]
@@ -38,6 +38,8 @@ class CocoIds:
 
 @dataclass(frozen=True)
 class Labels:
+    """The labels of a whole data set, in any format."""
+
     paths: list[str]  # of the images, within the data set
     files: list[str]  # the label file of each image
     sizes_wh: Floats  # [images, 2]; 0 where the file does not say
@@ -56,12 +58,12 @@ class Labels:
         names = self.coco_ids.file_names if self.coco_ids else []
         return dict(zip(self.paths, names, strict=False))
 
-    def source_of(self, image: int) -> str:
+    def where_labelled(self, image: int) -> str:
         """Where one image's labels stand, for messages."""
         file = self.files[image]
         return f"{file} (image {self.paths[image]})" if self.coco_ids else file
 
-    def with_class_names(self, names: list[str], source: str, problems: Problems) -> "Labels":
+    def with_class_names(self, names: list[str], where: str, problems: Problems) -> "Labels":
         """For labels that number their classes: index k becomes `names[k]`."""
         indices = np.array([int(number) for number in self.classes], int)[self.truth.label]
         is_known = indices < len(names)
@@ -69,7 +71,7 @@ class Labels:
             row = int(is_known.argmin())
             problems.add(
                 f"{self.files[self.truth.image[row]]}: it has the class index {indices[row]}, but "
-                f"{source} names {count_of(len(names), 'class')}, from 0 to {len(names) - 1}. "
+                f"{where} names {count_of(len(names), 'class')}, from 0 to {len(names) - 1}. "
                 "Is a name missing there, or are the indices shifted by one?"
             )
         truth = replace(self.truth, label=indices)[is_known]
@@ -78,7 +80,7 @@ class Labels:
 
 def read_label_files(
     files: dict[str, str],
-    parse: Callable[[bytes, str], FileLabels],
+    parse: Callable[[bytes, str], ImageLabels],
     max_bytes: int,
     problems: Problems,
 ) -> Labels:
@@ -96,7 +98,7 @@ def read_label_files(
             parsed.append(parse(data, file))
         except InputError as error:
             problems.add(str(error))
-            parsed.append(FileLabels())
+            parsed.append(ImageLabels())
 
     names = [name for each in parsed for name in each.class_names]
     class_index = {name: index for index, name in enumerate(dict.fromkeys(names))}

@@ -3,7 +3,7 @@
 import xml.etree.ElementTree as ET
 
 from ppdet_eval import limits
-from ppdet_eval.data.labels.records import FileLabels, Labels, read_label_files
+from ppdet_eval.data.labels.records import ImageLabels, Labels, read_label_files
 from ppdet_eval.errors import InputError, Problems
 from ppdet_eval.files import decode
 
@@ -16,7 +16,7 @@ def read_voc(files: dict[str, str], problems: Problems) -> Labels:
     return read_label_files(files, _parse, limits.XML_BYTES, problems)
 
 
-def _parse(data: bytes, file: str) -> FileLabels:
+def _parse(data: bytes, file: str) -> ImageLabels:
     root = _parse_tree(decode(data).strip(), file)
     objects = list(root.iter("object"))
     boxes = [_box_of(element, number, file) for number, element in enumerate(objects, 1)]
@@ -33,7 +33,7 @@ def _parse(data: bytes, file: str) -> FileLabels:
             )
         names.append(name)
         difficult.append(flag in _DIFFICULT)
-    return FileLabels(size_wh, names, corners, difficult)
+    return ImageLabels(size_wh, names, corners, difficult)
 
 
 def _parse_tree(text: str, file: str) -> ET.Element:

@@ -8,7 +8,7 @@ from functools import partial
 from ppdet_eval import limits
 from ppdet_eval.data.class_names import read_class_file, read_data_yaml
 from ppdet_eval.data.image_paths import common_folder
-from ppdet_eval.data.labels.records import FileLabels, Labels, read_label_files
+from ppdet_eval.data.labels.records import ImageLabels, Labels, read_label_files
 from ppdet_eval.errors import InputError, Problems
 from ppdet_eval.files import decode, list_folder, read_text
 
@@ -43,7 +43,7 @@ def read_yolo(files: dict[str, str], problems: Problems) -> Labels:
 
 
 def _find_class_file(folder: str) -> str | None:
-    """The nearest one, beside the labels or above them."""
+    """The nearest file of class names, beside the labels or above them."""
     for _ in range(_FOLDERS_SEARCHED):
         named = [os.path.normpath(os.path.join(folder, name)) for name in _CLASS_FILES]
         if found := [*filter(os.path.isfile, named)] or list_folder(folder or ".", (".names",)):
@@ -52,7 +52,7 @@ def _find_class_file(folder: str) -> str | None:
     return None
 
 
-def _parse(data: bytes, file: str, has_keypoints: bool) -> FileLabels:
+def _parse(data: bytes, file: str, has_keypoints: bool) -> ImageLabels:
     classes: list[str] = []
     corners: list[float] = []
     text = decode(data)
@@ -73,7 +73,7 @@ def _parse(data: bytes, file: str, has_keypoints: bool) -> FileLabels:
                     "'class cx cy w h', or a class and the points of a polygon."
                 ) from None
             classes.append(str(int(index)))
-    return FileLabels(class_names=classes, corners=corners, difficult=[False] * len(classes))
+    return ImageLabels(class_names=classes, corners=corners, difficult=[False] * len(classes))
 
 
 def _corners_of(numbers: list[float]) -> tuple[float, float, float, float]:

@@ -1,1 +1,1 @@
-"""One reader for each format of saved predictions. `formats.py` chooses among them."""
+"""One module for each format of saved predictions. `formats.py` chooses among them."""

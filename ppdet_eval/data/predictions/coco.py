@@ -20,14 +20,14 @@ from ppdet_eval.data.labels.coco import (
     CocoCategory,
     CocoImage,
     Xywh,
-    boxes_of,
     category_names,
+    xywh_array,
 )
 from ppdet_eval.data.predictions.paddledetection import BY_LIST_NOTE, names_by_list_line
-from ppdet_eval.data.predictions.records import Predictions, all_usable, not_finite
+from ppdet_eval.data.predictions.records import ParsedPredictions, all_usable, not_finite
 from ppdet_eval.errors import InputError, some_of
 
-_LAYOUT = "COCO results, each with image_id, category_id, bbox and score"
+_EXPECTED = "COCO results, each with image_id, category_id, bbox and score"
 _BETWEEN_RESULTS = re.compile(rb"\}\s*(,)\s*\{")
 _NUMBERS_AND_SPACE = b"0123456789.- \t\r\n"
 _KEY_CHARACTERS = f'{string.ascii_letters}_":'.encode()
@@ -65,13 +65,13 @@ class _CocoObject(msgspec.Struct):
     categories: list[CocoCategory] = []
 
 
-def read_coco_results(data: memoryview, file: str, dataset: Dataset) -> Predictions:
-    """A list, whose ids are those of the labels."""
+def read_coco_results(data: memoryview, file: str, dataset: Dataset) -> ParsedPredictions:
+    """A JSON list of results, whose ids are those of the labels."""
     return _look_up(_read_result_list(data, file), {}, {}, file, dataset)
 
 
-def read_coco_object(data: memoryview, file: str, dataset: Dataset) -> Predictions:
-    """An object, whose ids are those of its own images and categories where it has them."""
+def read_coco_object(data: memoryview, file: str, dataset: Dataset) -> ParsedPredictions:
+    """A COCO object, whose ids are those of its own images and categories where it has them."""
     content = parse_json(data, _CocoObject, file, "predictions, with a score in each annotation")
     table = _table_of_results(content.annotations, file)
     image_names = {str(each.id): each.file_name for each in content.images if each.file_name}
@@ -86,7 +86,7 @@ def _look_up(
     class_names: dict[int, str],
     file: str,
     dataset: Dataset,
-) -> Predictions:
+) -> ParsedPredictions:
     labels, keys, detections = dataset.image_index.labels, table.images, table.detections
     category_ids, category = distinct_values(detections.label)
     notes: tuple[str, ...] = ()
@@ -105,7 +105,7 @@ def _look_up(
     label = np.array(_labels_of(category_ids, class_names, file, dataset), int)[category]
     detections = replace(detections, label=label)[label >= 0]
     images, detections = _merging_equal(_names_of(keys, image_names, file), detections)
-    return Predictions("coco", images, detections, names_its_classes, notes)
+    return ParsedPredictions("coco", images, detections, names_its_classes, notes)
 
 
 def _names_of(keys: list[_ImageKey], image_names: dict[str, str], file: str) -> list[str]:
@@ -158,7 +158,7 @@ def _read_result_list(data: memoryview, file: str) -> _ResultTable:
     try:
         tables = _read_chunks(list_chunks(data, _BETWEEN_RESULTS), file)
     except ValueError:  # read as a whole, either the file is fine or the error has the right place
-        return _table_of_results(parse_json(data, list[CocoResult], file, _LAYOUT), file)
+        return _table_of_results(parse_json(data, list[CocoResult], file, _EXPECTED), file)
     index_of: dict[_ImageKey, int] = {}
     parts = []
     for keys, found in tables:
@@ -176,7 +176,7 @@ def _table_of_results(results: Sequence[CocoResult], file: str) -> _ResultTable:
     image = np.array([index_of.setdefault(key, len(index_of)) for key in keys], int)
     category = np.array([each.category_id for each in results], int)
     score = np.array([each.score for each in results], float)
-    xywh = boxes_of([each.bbox for each in results])
+    xywh = xywh_array([each.bbox for each in results])
     return _checked_table(list(index_of), image, category, xywh, score, file)
 
 
@@ -189,7 +189,7 @@ def _read_chunks(chunks: Iterator[bytes], file: str) -> list[_ResultTable]:
             xywh, score = columns["bbox"].copy(), columns["score"][:, 0].copy()
             tables.append(_checked_table([*image_ids], image, category, xywh, score, file))
         else:
-            results = parse_json(chunk, list[CocoResult], file, _LAYOUT)
+            results = parse_json(chunk, list[CocoResult], file, _EXPECTED)
             tables.append(_table_of_results(results, file))
     return tables
 

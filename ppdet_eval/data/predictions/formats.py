@@ -1,7 +1,7 @@
-"""Which files make up each set of predictions, and which reader takes them.
+"""Which files make up each set of predictions, and which format they have.
 
-To add a format, write a function that returns `Predictions`, and choose it in `read_predictions`.
-`saved.py` then brings its images onto the data set's, as it does for every format.
+To add a format, write a function that returns `ParsedPredictions`, and choose it in
+`read_predictions`. `saved.py` then brings its images onto the data set's, as for every format.
 """
 
 import re
@@ -18,7 +18,7 @@ from ppdet_eval.data.json_files import parse_json, read_large_json
 from ppdet_eval.data.predictions.coco import read_coco_object, read_coco_results
 from ppdet_eval.data.predictions.infer_json import read_infer_json
 from ppdet_eval.data.predictions.paddledetection import read_batches
-from ppdet_eval.data.predictions.records import Predictions
+from ppdet_eval.data.predictions.records import ParsedPredictions
 from ppdet_eval.data.predictions.text import (
     classes_named_by,
     file_stem,
@@ -59,15 +59,15 @@ def find_files(places: list[str], key: str, dataset: Dataset | None = None) -> l
 
 
 def find_sets(
-    places: list[str], key: str, dataset: Dataset, text_layout: str
+    places: list[str], key: str, dataset: Dataset, text_format: str
 ) -> dict[str, SetFiles]:
-    """By name, in natural order."""
+    """The files of each set at `places`, by the set's name, in natural order."""
     files = find_files(places, key, dataset)
     texts = [file for file in files if _is_text_file(file)]
     for_images = {
         file.parent
         for file in texts
-        if text_layout != "per_class" and _is_for_an_image(file, dataset)
+        if text_format != "per_class" and _is_for_an_image(file, dataset)
     }
     image_folders = (
         folders_in(each.path for each in dataset.image_index.records) if texts else set()
@@ -91,20 +91,20 @@ def find_sets(
 
 
 def read_predictions(
-    found: SetFiles, dataset: Dataset, text_layout: str
-) -> tuple[Predictions, str]:
-    """With their SHA-256."""
+    found: SetFiles, dataset: Dataset, text_format: str
+) -> tuple[ParsedPredictions, str]:
+    """One set's predictions, and the SHA-256 of its files."""
     first = found.files[0]
     if _is_text_file(first):
         folder = first.parent if found.root == first else found.root
-        return read_text_predictions(list(map(str, found.files)), str(folder), dataset, text_layout)
+        return read_text_predictions(list(map(str, found.files)), str(folder), dataset, text_format)
     data = read_large_json(str(first))
     with ThreadPoolExecutor(1) as pool:  # hashing needs no interpreter lock
         digest = pool.submit(digest_of, data)
         return _read_json(data, str(first), dataset), digest.result()
 
 
-def _read_json(data: memoryview, file: str, dataset: Dataset) -> Predictions:
+def _read_json(data: memoryview, file: str, dataset: Dataset) -> ParsedPredictions:
     if not (opening := _OPENING.match(data)):
         return read_infer_json(data, file, len(dataset.classes))
     if opening[1]:

@@ -12,21 +12,21 @@ from ppdet_eval.arrays import Floats
 from ppdet_eval.boxes import Detections
 from ppdet_eval.data.json_files import list_chunks, parse_json
 from ppdet_eval.data.predictions.records import (
-    Predictions,
+    ParsedPredictions,
     all_usable,
     check_classes,
     checked_detections,
 )
 from ppdet_eval.errors import Problems
 
-_LAYOUT = "[[image, [[class, score, xmin, ymin, xmax, ymax], ...]], ...]"
+_EXPECTED = "[[image, [[class, score, xmin, ymin, xmax, ymax], ...]], ...]"
 _BETWEEN_IMAGES = re.compile(rb'\]\s*(,)\s*\[\s*"')
 _ALL_BUT_PUNCTUATION = bytes(set(range(256)) - set(b'[],"'))
 
 _Rows = list[tuple[float, float, float, float, float, float]]
 
 
-def read_infer_json(data: memoryview, file: str, class_count: int) -> Predictions:
+def read_infer_json(data: memoryview, file: str, class_count: int) -> ParsedPredictions:
     try:
         images, detections = _read_plain(data, class_count)
     except (ValueError, TypeError, AttributeError, RuntimeError):
@@ -36,11 +36,11 @@ def read_infer_json(data: memoryview, file: str, class_count: int) -> Prediction
         if count > 1:
             problems.add(f"{file}: the image {name!r} is listed twice. Keep one entry.")
     problems.raise_if_any()
-    return Predictions("infer", images, detections)
+    return ParsedPredictions("infer", images, detections)
 
 
 def _read_plain(data: memoryview, class_count: int) -> tuple[list[str], Detections]:
-    """Makes no Python object of a detection. It raises on anything odd, without saying what."""
+    """The fast path, which makes no Python object of a detection and raises on anything odd."""
     parser, parts = simdjson.Parser(), []
     images: list[str] = []
     for chunk in list_chunks(data, _BETWEEN_IMAGES):
@@ -72,12 +72,12 @@ def _parse_chunk(parser: simdjson.Parser, chunk: bytes) -> tuple[list[str], list
 
 
 def _read_any(data: memoryview, file: str, class_count: int) -> tuple[list[str], Detections]:
-    """Also takes numbers in quotes, and says where a file is wrong."""
-    entries = parse_json(data, list[tuple[str | int, msgspec.Raw]], file, _LAYOUT)
+    """The slow path, which also takes numbers in quotes, and says where a file is wrong."""
+    entries = parse_json(data, list[tuple[str | int, msgspec.Raw]], file, _EXPECTED)
     problems, tables = Problems(), []
     for name, raw in entries:
         with problems.catching():
-            rows = parse_json(raw, _Rows, f"{file}, image {name}", _LAYOUT)
+            rows = parse_json(raw, _Rows, f"{file}, image {name}", _EXPECTED)
             tables.append(np.array(rows, float).reshape(-1, 6))
     problems.raise_if_any()
     images = [str(name) for name, _ in entries]

@@ -6,14 +6,14 @@ import numpy as np
 from ppdet_eval.arrays import Floats
 from ppdet_eval.data.dataset import Dataset
 from ppdet_eval.data.json_files import parse_json
-from ppdet_eval.data.predictions.records import Predictions, checked_detections
+from ppdet_eval.data.predictions.records import ParsedPredictions, checked_detections
 from ppdet_eval.errors import InputError, count_of
 
 BY_LIST_NOTE = (
     "This file names no image, so they were taken in the order of dataset.list. That holds only if "
     "PaddleDetection's tools/eval.py wrote it from the same list."
 )
-_LAYOUT = "PaddleDetection's bbox.json, with a list of bbox, score and label for each batch"
+_EXPECTED = "PaddleDetection's bbox.json, with a list of bbox, score and label for each batch"
 
 
 class _Batches(msgspec.Struct):
@@ -23,14 +23,14 @@ class _Batches(msgspec.Struct):
 
 
 def names_by_list_line(dataset: Dataset) -> dict[int, str]:
-    """Empty without a dataset.list."""
+    """Each image's name, by its place in dataset.list. It is empty without a list."""
     records = dataset.image_index.records
     return {each.list_line: each.name for each in records if each.list_line is not None}
 
 
-def read_batches(data: memoryview, file: str, dataset: Dataset) -> Predictions:
-    """What its VOC metric writes. Only batches of one image can be told apart."""
-    batches = parse_json(data, _Batches, file, _LAYOUT)
+def read_batches(data: memoryview, file: str, dataset: Dataset) -> ParsedPredictions:
+    """The file that PaddleDetection's VOC metric writes. Each batch must be one image."""
+    batches = parse_json(data, _Batches, file, _EXPECTED)
     lengths = [list(map(len, column)) for column in (batches.label, batches.score, batches.bbox)]
     if any(each != lengths[0] for each in lengths):
         raise InputError(f"{file}: its bbox, score and label differ in length. Write it again.")
@@ -40,11 +40,11 @@ def read_batches(data: memoryview, file: str, dataset: Dataset) -> Predictions:
         rows = np.column_stack([labels, scores, np.reshape(boxes, (-1, 4))])
         tables.append(rows[rows[:, 0] != -1])  # that class is padding
     detections = checked_detections(images, tables, len(dataset.classes), file)
-    return Predictions("batches", images, detections, notes=(BY_LIST_NOTE,))
+    return ParsedPredictions("batches", images, detections, notes=(BY_LIST_NOTE,))
 
 
 def _images_in_order(dataset: Dataset, batch_count: int, file: str) -> list[str]:
-    """Its reader leaves out the images without objects, or with allow_empty puts them last."""
+    """PaddleDetection leaves out the images without objects, or with allow_empty puts them last."""
     index = dataset.image_index
     labelled = set(index.labels.truth.image.tolist())
     rows = dict(zip(index.names, index.label_rows, strict=True))

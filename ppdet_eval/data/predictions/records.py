@@ -9,12 +9,12 @@ from ppdet_eval.arrays import Floats
 from ppdet_eval.boxes import Detections, is_usable
 from ppdet_eval.errors import InputError, count_of, some_of
 
-Layout = Literal["infer", "coco", "batches", "per_class", "per_image", "yolo"]
+FormatName = Literal["infer", "coco", "batches", "per_class", "per_image", "yolo"]
 
 
 @dataclass(frozen=True)
-class Predictions:
-    layout: Layout
+class ParsedPredictions:
+    format_name: FormatName
     images: list[str]  # as the files write them; `detections.image` points at these
     detections: Detections  # corners as written; fractions of the image under `yolo`
     names_its_classes: bool = False  # otherwise it numbers them, and their order matters
@@ -43,21 +43,21 @@ def all_usable(numbers: Floats) -> bool:
     return not numbers.size or bool(is_usable(np.array([numbers.min(), numbers.max()])).all())
 
 
-def not_finite(source: str, images: list[str]) -> InputError:
+def not_finite(where: str, images: list[str]) -> InputError:
     return InputError(
-        f"{source}: a score or a coordinate is not finite, or is absurdly large, for "
+        f"{where}: a score or a coordinate is not finite, or is absurdly large, for "
         f"{some_of(dict.fromkeys(images))}. Did training diverge?"
     )
 
 
 def checked_detections(
-    images: list[str], rows_of_images: list[Floats], class_count: int, source: str
+    images: list[str], rows_of_images: list[Floats], class_count: int, where: str
 ) -> Detections:
     """Each of `images` has [N, 6] rows: class, score, xmin, ymin, xmax, ymax."""
     rows = np.concatenate([np.empty((0, 6)), *rows_of_images])
     if not all_usable(rows):
         pairs = zip(images, rows_of_images, strict=True)
-        raise not_finite(source, [name for name, its_rows in pairs if not all_usable(its_rows)])
-    check_classes(rows[:, 0], class_count, source)
+        raise not_finite(where, [name for name, its_rows in pairs if not all_usable(its_rows)])
+    check_classes(rows[:, 0], class_count, where)
     image = np.repeat(np.arange(len(images)), list(map(len, rows_of_images)))
     return Detections.from_rows(image, rows)

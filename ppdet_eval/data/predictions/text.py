@@ -1,6 +1,6 @@
 """Predictions as text, with one file for each class or one for each image.
 
-| Layout      | A file is for | Its columns                      |
+| Format      | A file is for | Its columns                      |
 |-------------|---------------|----------------------------------|
 | `per_class` | a class       | image score xmin ymin xmax ymax  |
 | `per_image` | an image      | class score xmin ymin xmax ymax  |
@@ -22,7 +22,7 @@ from ppdet_eval.boxes import Detections, box_area
 from ppdet_eval.data.dataset import Dataset
 from ppdet_eval.data.image_paths import image_path, stem_of
 from ppdet_eval.data.labels.yolo import MAX_FRACTION
-from ppdet_eval.data.predictions.records import Predictions, all_usable, check_classes
+from ppdet_eval.data.predictions.records import ParsedPredictions, all_usable, check_classes
 from ppdet_eval.errors import InputError, Problems, did_you_mean, some_of
 from ppdet_eval.files import digest_of, read_text
 from ppdet_eval.paths import TEXT_SUFFIXES
@@ -49,12 +49,12 @@ class _TextRows(NamedTuple):
 
 
 def class_file_name(label: int, name: str) -> str:
-    """With the index, since `Linnaeus.txt` and `linnaeus.txt` are one file on Windows and macOS."""
+    """A class's file. It has the index, as `Cat.txt` and `cat.txt` are one file on Windows."""
     return f"{label}_{_as_file_name(name)}.txt"
 
 
 def classes_named_by(file: str, classes: list[str]) -> list[int]:
-    """Those whose names stand in a text file's stem, between underscores or its ends."""
+    """The classes whose names stand in a text file's stem, between underscores or its ends."""
     stem = f"_{file_stem(file)}_"
     return [label for label, name in enumerate(classes) if f"_{_as_file_name(name)}_" in stem]
 
@@ -64,15 +64,15 @@ def file_stem(file: str) -> str:
 
 
 def read_text_predictions(
-    files: list[str], root: str, dataset: Dataset, layout: str
-) -> tuple[Predictions, str]:
-    """With a digest of their names and contents. `layout` is one of the above, or `auto`."""
+    files: list[str], root: str, dataset: Dataset, format_name: str
+) -> tuple[ParsedPredictions, str]:
+    """The predictions, and a digest of the files' names and contents. The format may be `auto`."""
     stems = dataset.image_index.stems
     named_for_images = any(image_path(file_stem(file)) in stems for file in files)
-    if layout == "auto":
+    if format_name == "auto":
         columns = _COLUMNS["per_image" if named_for_images else "per_class"]
     else:
-        columns = _COLUMNS[layout]
+        columns = _COLUMNS[format_name]
     problems, tables, digests = Problems(), {}, []
     for file in files:
         with problems.catching():
@@ -81,15 +81,15 @@ def read_text_predictions(
             content = f"{os.path.relpath(file, root)}\n{text}"
             digests.append(digest_of(content.encode(errors="replace")).encode())
     problems.raise_if_any()
-    if layout == "auto" and not (named_for_images and _is_for_images(tables, root, dataset)):
-        layout = "per_class"
-    if layout == "per_class":
+    if format_name == "auto" and not (named_for_images and _is_for_images(tables, root, dataset)):
+        format_name = "per_class"
+    if format_name == "per_class":
         return _per_class(tables, dataset), digest_of(*digests)
-    return _per_image(tables, root, dataset, layout), digest_of(*digests)
+    return _per_image(tables, root, dataset, format_name), digest_of(*digests)
 
 
 def _is_for_images(tables: dict[str, _TextRows], root: str, dataset: Dataset) -> bool:
-    """For files of which some have an image's name. They may have a class's name as well."""
+    """Whether files with an image's name are for images. They may have a class's name as well."""
     if len(tables) > len(dataset.classes):
         return True
     keys = {key for table in tables.values() for key in table.keys}
@@ -105,7 +105,7 @@ def _is_for_images(tables: dict[str, _TextRows], root: str, dataset: Dataset) ->
     return False
 
 
-def _per_class(tables: dict[str, _TextRows], dataset: Dataset) -> Predictions:
+def _per_class(tables: dict[str, _TextRows], dataset: Dataset) -> ParsedPredictions:
     problems, parts = Problems(), []
     images: dict[str, int] = {}
     taken: dict[int, str] = {}
@@ -121,7 +121,9 @@ def _per_class(tables: dict[str, _TextRows], dataset: Dataset) -> Predictions:
             image = np.array([images.setdefault(key, len(images)) for key in keys], int)
             parts.append(Detections.from_rows(image, np.insert(numbers, 0, label, axis=1)))
     problems.raise_if_any()
-    return Predictions("per_class", list(images), Detections.join(parts), names_its_classes=True)
+    return ParsedPredictions(
+        "per_class", list(images), Detections.join(parts), names_its_classes=True
+    )
 
 
 def _class_of(file: str, classes: list[str], only_class: int | None) -> int:
@@ -141,14 +143,14 @@ def _class_of(file: str, classes: list[str], only_class: int | None) -> int:
 
 
 def _per_image(
-    tables: dict[str, _TextRows], root: str, dataset: Dataset, layout: str
-) -> Predictions:
+    tables: dict[str, _TextRows], root: str, dataset: Dataset, format_name: str
+) -> ParsedPredictions:
     images = [image_path(os.path.relpath(file, root), TEXT_SUFFIXES) for file in tables]
     image = np.repeat(np.arange(len(tables)), [len(table.keys) for table in tables.values()])
     numbers = np.concatenate([table.numbers for table in tables.values()])
     in_fractions = bool(numbers.size) and np.abs(numbers).max() <= MAX_FRACTION
     if (
-        layout == "auto"
+        format_name == "auto"
         and in_fractions
         and _overhanging(numbers[:, :4]) > _overhanging(numbers[:, 1:])
     ):
@@ -157,7 +159,7 @@ def _per_image(
             f"YOLO's '{_COLUMNS['yolo']}'. Move the score to the end, or set "
             "prediction_format=yolo if it is there already."
         )
-    is_yolo = layout == "yolo" or (layout == "auto" and in_fractions)
+    is_yolo = format_name == "yolo" or (format_name == "auto" and in_fractions)
     if is_yolo and numbers.size and np.abs(numbers[:, :2]).max() > MAX_FRACTION:
         raise InputError(
             f"{root}: YOLO's columns are {_COLUMNS['yolo']}, as fractions from 0 to 1."
@@ -167,7 +169,9 @@ def _per_image(
         (numbers[:, 4], _centred(numbers[:, :4])) if is_yolo else (numbers[:, 0], numbers[:, 1:])
     )
     detections = Detections(image, label.astype(int), box.copy(), box_area(box), score.copy())
-    return Predictions("yolo" if is_yolo else "per_image", images, detections[label >= 0], by_name)
+    return ParsedPredictions(
+        "yolo" if is_yolo else "per_image", images, detections[label >= 0], by_name
+    )
 
 
 def _labels_of(
