@@ -1,7 +1,7 @@
 """A data set, read and checked: its images, its classes and the truth about them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -127,14 +127,8 @@ def survey_dataset(
     ignored = truth.label[~is_scored] if only_classes else np.empty(0, int)
     truth = replace(truth, image=image_of_row[truth.image], label=class_of_label[truth.label])
 
-    frames = _fit_frames(
-        index.names,
-        stated_sizes_wh=np.vstack([labels.sizes_wh, [0, 0]])[rows],  # row -1 has no labels
-        images=_inspect(index, whole_images, problems),
-        on_mismatch=config.dataset.size_mismatch,
-        where_labelled=lambda image: labels.where_labelled(rows[image]),
-        problems=problems,
-    )
+    images = _inspect(index, whole_images, problems)
+    frames = _fit_frames(index, images, config.dataset.size_mismatch, problems)
     if labels.in_fractions and not any(record.file for record in index.records):
         problems.add(
             "YOLO labels are fractions of each image's size, so they need the images. "
@@ -237,32 +231,29 @@ def _input_files(config: Config, index: ImageIndex) -> list[str]:
 
 
 def _fit_frames(
-    names: list[str],
-    stated_sizes_wh: Floats,
-    images: "dict[str, ImageInfo]",
-    on_mismatch: str,
-    where_labelled: Callable[[int], str],
-    problems: Problems,
+    index: ImageIndex, images: "dict[str, ImageInfo]", on_mismatch: str, problems: Problems
 ) -> _Frames:
-    """`stated_sizes_wh` [images, 2] is what the labels say, or 0."""
+    """Holds the size that the labels state for each image against the image's own."""
+    names, rows = index.names, index.label_rows
+    stated_sizes_wh = np.vstack([index.labels.sizes_wh, [0, 0]])[rows]  # row -1 has no labels
     sizes_wh, scales_xy = stated_sizes_wh.copy(), np.ones_like(stated_sizes_wh)
     if not images:
         return _Frames({}, sizes_wh, scales_xy, None)
     stated = dict(zip(names, map(tuple, stated_sizes_wh.tolist()), strict=True))
     images, note = _turn_as_labelled(images, stated)
-    for index, name in enumerate(names):
+    for at, name in enumerate(names):
         if (image := images.get(name)) is None:
             continue
-        sizes_wh[index] = image.size_wh
+        sizes_wh[at] = image.size_wh
         if stated[name] in ((0, 0), image.size_wh):
             continue
         if on_mismatch == "rescale":
-            scales_xy[index] = np.divide(image.size_wh, stated[name])
+            scales_xy[at] = np.divide(image.size_wh, stated[name])
         elif on_mismatch == "refuse":
             width, height = stated[name]
             problems.add(
-                f"{where_labelled(index)}: it gives the size {width:g}x{height:g}, but "
-                f"{image.path} is {image.width}x{image.height}. Set "
+                f"{index.labels.where_labelled(rows[at])}: it gives the size "
+                f"{width:g}x{height:g}, but {image.path} is {image.width}x{image.height}. Set "
                 "dataset.size_mismatch=rescale if the image was resized after labelling, or "
                 "dataset.size_mismatch=keep if only the stated size is wrong."
             )

@@ -31,7 +31,7 @@ _SEPARATORS = ' \t,;"\xa0\u3000'
 class DatasetFiles:
     """A data set's files, not yet paired: each field has its own paths for the images."""
 
-    listed: list[str] | None  # the paths in dataset.list, in its order
+    listed: list[str]  # the paths in dataset.list, in its order; empty without one
     labels: LabelFiles | Labels  # a COCO file is read at once, since it lists the images
     images: FilesByPath
     backgrounds: FilesByPath
@@ -82,7 +82,7 @@ def find_dataset_files(
             backgrounds = find_images(settings.backgrounds, "dataset.backgrounds")
     absent.raise_if_any()
 
-    found = DatasetFiles(None, labels, images, backgrounds)
+    found = DatasetFiles([], labels, images, backgrounds)
     if entries:
         found = _with_list(found, entries, settings, needs_images)
     if not found.label_paths and not settings.annotations:

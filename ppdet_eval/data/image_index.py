@@ -134,7 +134,7 @@ def _join(
     """The list says which images count; without one, the labels and the image folder do."""
     label_paths, coco = found.label_paths, found.coco
     where = str(settings.list or settings.annotations)
-    paths = list(dict.fromkeys(label_paths)) if found.listed is None else found.listed
+    paths = found.listed or list(dict.fromkeys(label_paths))
     image_of = pair_paths(paths, found.images, where)
     label_of = pair_paths(paths, label_paths, where)
     if (found.listed and not label_of) or (found.images and not found.listed and not image_of):

@@ -3,7 +3,7 @@
 import os
 import re
 import string
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any, NamedTuple
 
@@ -155,8 +155,9 @@ def _labels_of(
 
 
 def _read_result_list(data: memoryview, file: str) -> _ResultTable:
+    parser = simdjson.Parser()
     try:
-        tables = _read_chunks(list_chunks(data, _BETWEEN_RESULTS), file)
+        tables = [_read_chunk(parser, each, file) for each in list_chunks(data, _BETWEEN_RESULTS)]
     except ValueError:  # read as a whole, either the file is fine or the error has the right place
         return _table_of_results(parse_json(data, list[CocoResult], file, _EXPECTED), file)
     index_of: dict[_ImageKey, int] = {}
@@ -180,18 +181,13 @@ def _table_of_results(results: Sequence[CocoResult], file: str) -> _ResultTable:
     return _checked_table(list(index_of), image, category, xywh, score, file)
 
 
-def _read_chunks(chunks: Iterator[bytes], file: str) -> list[_ResultTable]:
-    parser, tables = simdjson.Parser(), []
-    for chunk in chunks:
-        if columns := _plain_columns(parser, chunk):
-            image_ids, image = distinct_values(columns["image_id"][:, 0].astype(int))
-            category = columns["category_id"][:, 0].astype(int)
-            xywh, score = columns["bbox"].copy(), columns["score"][:, 0].copy()
-            tables.append(_checked_table([*image_ids], image, category, xywh, score, file))
-        else:
-            results = parse_json(chunk, list[CocoResult], file, _EXPECTED)
-            tables.append(_table_of_results(results, file))
-    return tables
+def _read_chunk(parser: simdjson.Parser, chunk: bytes, file: str) -> _ResultTable:
+    if not (columns := _plain_columns(parser, chunk)):
+        return _table_of_results(parse_json(chunk, list[CocoResult], file, _EXPECTED), file)
+    image_ids, image = distinct_values(columns["image_id"][:, 0].astype(int))
+    category = columns["category_id"][:, 0].astype(int)
+    xywh, score = columns["bbox"].copy(), columns["score"][:, 0].copy()
+    return _checked_table([*image_ids], image, category, xywh, score, file)
 
 
 def _checked_table(

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import msgspec
 
 from ppdet_eval.data.dataset import Dataset
-from ppdet_eval.data.image_paths import folders_in, image_path
+from ppdet_eval.data.image_paths import folders_in
 from ppdet_eval.data.json_files import parse_json, read_large_json
 from ppdet_eval.data.predictions.coco import read_coco_object, read_coco_results
 from ppdet_eval.data.predictions.infer_json import read_infer_json
@@ -21,7 +21,7 @@ from ppdet_eval.data.predictions.paddledetection import read_batches
 from ppdet_eval.data.predictions.records import ParsedPredictions
 from ppdet_eval.data.predictions.text import (
     classes_named_by,
-    file_stem,
+    is_named_for_an_image,
     read_text_predictions,
 )
 from ppdet_eval.files import digest_of, expand
@@ -43,7 +43,8 @@ def find_files(places: list[str], key: str, dataset: Dataset | None = None) -> l
 
     def is_named_as_predictions(file: Path) -> bool:
         return dataset is not None and (
-            _is_for_an_image(file, dataset) or bool(classes_named_by(file.name, dataset.classes))
+            is_named_for_an_image(file.name, dataset)
+            or bool(classes_named_by(file.name, dataset.classes))
         )
 
     def files_at(place: str) -> list[Path]:
@@ -63,15 +64,12 @@ def find_sets(
 ) -> dict[str, SetFiles]:
     """The files of each set at `places`, by the set's name, in natural order."""
     files = find_files(places, key, dataset)
-    texts = [file for file in files if _is_text_file(file)]
     for_images = {
         file.parent
-        for file in texts
-        if text_format != "per_class" and _is_for_an_image(file, dataset)
+        for file in filter(_is_text_file, files)
+        if text_format != "per_class" and is_named_for_an_image(file.name, dataset)
     }
-    image_folders = (
-        folders_in(each.path for each in dataset.image_index.records) if texts else set()
-    )
+    image_folders = folders_in(dataset.image_index.rows_by_path)
     sets = defaultdict(list)
     for file in files:
         root = file
@@ -115,7 +113,3 @@ def _read_json(data: memoryview, file: str, dataset: Dataset) -> ParsedPredictio
 
 def _is_text_file(file: Path) -> bool:
     return file.name.lower().endswith(TEXT_SUFFIXES)
-
-
-def _is_for_an_image(file: Path, dataset: Dataset) -> bool:
-    return image_path(file_stem(file.name)) in dataset.image_index.stems

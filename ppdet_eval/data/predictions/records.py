@@ -59,5 +59,4 @@ def checked_detections(
         pairs = zip(images, rows_of_images, strict=True)
         raise not_finite(where, [name for name, its_rows in pairs if not all_usable(its_rows)])
     check_classes(rows[:, 0], class_count, where)
-    image = np.repeat(np.arange(len(images)), list(map(len, rows_of_images)))
-    return Detections.from_rows(image, rows)
+    return Detections.from_images(rows_of_images)

@@ -55,20 +55,19 @@ def class_file_name(label: int, name: str) -> str:
 
 def classes_named_by(file: str, classes: list[str]) -> list[int]:
     """The classes whose names stand in a text file's stem, between underscores or its ends."""
-    stem = f"_{file_stem(file)}_"
+    stem = f"_{_file_stem(file)}_"
     return [label for label, name in enumerate(classes) if f"_{_as_file_name(name)}_" in stem]
 
 
-def file_stem(file: str) -> str:
-    return stem_of(image_path(file, TEXT_SUFFIXES))
+def is_named_for_an_image(file: str, dataset: Dataset) -> bool:
+    return image_path(_file_stem(file)) in dataset.image_index.stems
 
 
 def read_text_predictions(
     files: list[str], root: str, dataset: Dataset, format_name: str
 ) -> tuple[ParsedPredictions, str]:
     """The predictions, and a digest of the files' names and contents. The format may be `auto`."""
-    stems = dataset.image_index.stems
-    named_for_images = any(image_path(file_stem(file)) in stems for file in files)
+    named_for_images = any(is_named_for_an_image(file, dataset) for file in files)
     if format_name == "auto":
         columns = _COLUMNS["per_image" if named_for_images else "per_class"]
     else:
@@ -127,7 +126,7 @@ def _per_class(tables: dict[str, _TextRows], dataset: Dataset) -> ParsedPredicti
 
 
 def _class_of(file: str, classes: list[str], only_class: int | None) -> int:
-    held, own_name = classes_named_by(file, classes), f"{file_stem(file)}.txt"
+    held, own_name = classes_named_by(file, classes), f"{_file_stem(file)}.txt"
     longest = max((len(classes[label]) for label in held), default=0)
     exported = [label for label in held if class_file_name(label, classes[label]) == own_name]
     labels = exported or [label for label in held if len(classes[label]) == longest]
@@ -206,6 +205,10 @@ def _overhanging(cxcywh: Floats) -> int:
     """How many boxes would reach well past their image, if these were their fractions."""
     corners = _centred(cxcywh)
     return int(((corners < -_OVERHANG) | (corners > 1 + _OVERHANG)).any(axis=1).sum())
+
+
+def _file_stem(file: str) -> str:
+    return stem_of(image_path(file, TEXT_SUFFIXES))
 
 
 def _as_file_name(name: str) -> str:
