@@ -165,6 +165,7 @@ def test_ids_keep_their_zeros():
         ("<xmin>10", ">xmin>10", "malformed or truncated"),
         ("</xmin>", "</ymin>", "malformed or truncated"),
         ("</annotation>", "</annotation>x", "malformed or truncated"),
+        ("x.jpg", "x\x07.jpg", "malformed or truncated"),
         ("<xmin>10</xmin>", "", "object 1 has a coordinate that is missing"),
         ("<xmin>60", "<xmin>6O", "object 2 has a coordinate that is missing or not a number"),
         ("<xmin>10", "<xmin>nan", "not finite"),
