@@ -15,9 +15,9 @@ import numpy as np
 from ppdet_eval.arrays import Floats
 from ppdet_eval.boxes import iou_table
 from ppdet_eval.config.schema import Config
-from ppdet_eval.detectors.yolov3.layer import YOLOv3
-from ppdet_eval.detectors.yolov3.network import recognise
-from ppdet_eval.engines.framework import paddle
+from ppdet_eval.graph.framework import paddle
+from ppdet_eval.models.yolov3.layer import YOLOv3
+from ppdet_eval.models.yolov3.recognition import recognise
 
 SETTINGS = Config()
 
@@ -54,7 +54,7 @@ def seconds_per_image(checkpoint: Path, paths: list[str]) -> float:
     """Start-up and the first image are not counted, which favours the baseline."""
     state = paddle.load(str(checkpoint), return_numpy=True)
     network = recognise(state)
-    model = YOLOv3(network.steps, network.kernel_shapes)
+    model = YOLOv3(network.nodes, network.kernel_shapes)
     model.set_state_dict(state)
     model.eval()
     with paddle.no_grad():

@@ -23,11 +23,10 @@ from PIL import Image
 
 from benchmarks.timing import seconds_of, side_by_side, tool, watched
 from benchmarks.workloads import copied_data_set
+from ppdet_eval.arrays import Array
 from ppdet_eval.config.schema import Config
-from ppdet_eval.detectors.exported.layout import read_digest
-from ppdet_eval.detectors.exported.source import classes_of, source_for
-from ppdet_eval.engines.engine import Array
-from ppdet_eval.engines.runtime import local_runtime
+from ppdet_eval.engines.workspace import Workspace
+from tests.workloads import source_at
 
 MODELS = ("yolov3_darknet53", "yolov3_mobilenet_v1", "ppyoloe_plus_s", "picodet_s", "rtdetr_r18")
 PHOTO_WH = (1280, 1280)  # as in the insect data set
@@ -67,7 +66,7 @@ def onnx_runtime(model: Path, inputs: dict[str, Array], threads: int) -> Callabl
 def seconds_per_image(model: Path, photo: Path, python: str, threads: int) -> dict[str, float]:
     """From a resized image to its rows. Only our time includes the image's normalisation."""
     export = model / "export"
-    source = source_for(export, read_digest(export), Config(), classes_of(export))
+    source = source_at(export, Config())
     image = source.preprocessing.resize(np.asarray(Image.open(photo)))
     inputs = source.preprocessing.network_inputs([image])
     np.savez(inputs_file := photo.parent.parent / "inputs.npz", allow_pickle=False, **inputs)
@@ -80,7 +79,7 @@ def seconds_per_image(model: Path, photo: Path, python: str, threads: int) -> di
             seconds_of(partial(dygraph, threads)) if threads > 1 else times["dygraph's default"]
         )
     with ExitStack() as stack:
-        detector = stack.enter_context(closing(source.load(local_runtime("ncnn", threads))))
+        detector = stack.enter_context(closing(source.load(Workspace(None, "ncnn", threads))))
         pool = stack.enter_context(ThreadPoolExecutor(threads))
         tasks: dict[str, Callable[[], object]] = {
             "ours": lambda: list(pool.map(detector.detect, [[image]] * threads)),

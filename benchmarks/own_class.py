@@ -24,6 +24,7 @@ def save_checkpoints(folder: Path) -> dict[str, list[str]]:
     return {
         "built in": [f"weights={built_in}"],
         "own class": [f"weights={own}", "model.factory=tests.student_model:StudentYolo"],
+        "branching class": [f"weights={own}", "model.factory=tests.student_model:BranchingYolo"],
         "without its class": [f"weights={own}"],
     }
 

@@ -13,8 +13,8 @@ from benchmarks.forward import bare_seconds
 from benchmarks.timing import run_parts, seconds_of, side_by_side, tool, watched
 from benchmarks.workloads import copied_data_set, save_variations, untrained
 from ppdet_eval import DetectionMAP
-from ppdet_eval.detectors.yolov3.network import Tensor
 from ppdet_eval.files import digest_of
+from ppdet_eval.models.yolov3.recognition import Tensor
 from sample.draw import NAMES
 from tests.simulation import World
 from tests.workloads import sample_tensors, write_scoring_files

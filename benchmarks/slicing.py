@@ -21,24 +21,23 @@ from benchmarks.timing import seconds_of, tool
 from ppdet_eval.arrays import Floats, Ints
 from ppdet_eval.boxes import Detections
 from ppdet_eval.config import load_config
-from ppdet_eval.config.overrides import parse_override
+from ppdet_eval.config.loading import parse_override
 from ppdet_eval.data.dataset import Dataset, load_dataset
 from ppdet_eval.data.pixels import load_pixels
-from ppdet_eval.detectors.checkpoint import parse_checkpoint
-from ppdet_eval.detectors.discovery import find_models
-from ppdet_eval.detectors.tiles import merge_tiles, tile_boxes
-from ppdet_eval.engines.runtime import local_runtime
-from tests.workloads import save_checkpoint, widened, write_mosaics
+from ppdet_eval.detectors.tiling import merge_tiles, tile_boxes
+from ppdet_eval.engines.workspace import Workspace
+from ppdet_eval.models.checkpoint import parse_checkpoint
+from ppdet_eval.models.discovery import find_models
+from tests.workloads import save_checkpoint, source_at, widened, write_mosaics
 
 TiledImage = tuple[list[Floats], Ints]  # each tile's rows, and the tiles
 
 
 def detect_tiles(path: str, settings: dict[str, Any], mosaics: Dataset) -> list[TiledImage]:
     config = load_config(path, settings | {"slice.size": None})
-    (model,) = find_models([str(config.weights)])
-    source = model.source(model.read_digest(), config, mosaics.classes)
+    source = source_at(Path(str(config.weights)), config, mosaics.classes)
     tiled = []
-    with closing(source.load(local_runtime())) as detector, ThreadPoolExecutor(2) as threads:
+    with closing(source.load(Workspace())) as detector, ThreadPoolExecutor(2) as threads:
         for image in mosaics.images.values():
             pixels = load_pixels(image)
             tiles = tile_boxes(pixels.shape[:2], settings["slice.size"], config.slice.overlap)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ppdet_eval.detectors.yolov3.network import Tensor, recognise
+from ppdet_eval.models.yolov3.recognition import Tensor, recognise
 from sample.draw import NAMES, write_dataset
 from tests.workloads import ROOT, save_checkpoint
 

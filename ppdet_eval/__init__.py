@@ -3,15 +3,15 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ppdet_eval.pipeline import __version__ as __version__
+from ppdet_eval.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from ppdet_eval.boxes import box_iou as box_iou
     from ppdet_eval.detectors.base import Detector as Detector
     from ppdet_eval.detectors.base import ImageDetections as ImageDetections
     from ppdet_eval.detectors.base import ModelSource as ModelSource
+    from ppdet_eval.detectors.nms import nms as nms
     from ppdet_eval.detectors.preprocessing import Preprocessing as Preprocessing
-    from ppdet_eval.detectors.suppression import nms as nms
     from ppdet_eval.errors import EvalError as EvalError
     from ppdet_eval.errors import InputError as InputError
     from ppdet_eval.metrics.detection_map import DetectionMAP as DetectionMAP
@@ -36,7 +36,7 @@ _HOMES = {
     "Progress": "progress",
     "average_precision": "metrics.precision",
     "box_iou": "boxes",
-    "nms": "detectors.suppression",
+    "nms": "detectors.nms",
     "roc_auc": "metrics.scores",
 }
 if not TYPE_CHECKING:

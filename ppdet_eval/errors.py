@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -26,6 +27,15 @@ class CheckpointError(InputError):
 
 class GateFailed(Exception):
     """All results are written, and the console has said why."""
+
+
+@contextmanager
+def naming(path: object) -> Iterator[None]:
+    """Puts `path` in front of the message of any `InputError` in this block."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
 
 
 @contextmanager
@@ -76,6 +86,14 @@ class ManyProblems(InputError):
         if len(self.messages) > MOST_LISTED:
             lines.append(f"- and {len(self.messages) - MOST_LISTED:,} more")
         return [f"{len(self.messages):,} problems:", *lines]
+
+
+def paddle_reason(error: BaseException) -> str:
+    """The one line of an error that says what went wrong, without Paddle's call stacks."""
+    text = str(error)
+    causes = re.findall(r"^\s*((?:\(\w+\)|\w+Error:) .+)", text, re.MULTILINE)
+    line = causes[-1] if causes else f"{type(error).__name__}: {text.strip()}".splitlines()[0]
+    return re.sub(r"\s*\(at .*", "", line)[:300].rstrip(". :")
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

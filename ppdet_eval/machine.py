@@ -1,5 +1,6 @@
 """How many cores this process should compute on."""
 
+import ctypes
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -36,6 +37,12 @@ def usable_memory() -> int:
         with suppress(OSError, ValueError):  # there is no such file, or it says "max"
             limits.append(int(Path(path).read_text()))
     return min(limits)
+
+
+def return_freed_memory() -> None:
+    """glibc keeps what loading has freed, where other threads cannot use it."""
+    with suppress(AttributeError, OSError, TypeError):  # another C library
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _threads_within(memory: int) -> int:

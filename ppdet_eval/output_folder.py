@@ -19,6 +19,7 @@ from ppdet_eval.config.schema import Config
 from ppdet_eval.errors import EvalError, InputError, some_of
 from ppdet_eval.files import digest_of, file_digest, writing_to
 
+PRIVATE_FOLDER = ".ppdet_eval"
 _DEFAULT_FOLDERS = {"test": "output", "score": "output/score", "infer": "output/infer"}
 
 
@@ -51,7 +52,7 @@ class OutputFolder:
 
     def __init__(self, config: Config, command: str, inputs: Iterable[str | Path]) -> None:
         self.path = output_path(config, command)
-        self.private = self.path / ".ppdet_eval"
+        self.private = self.path / PRIVATE_FOLDER
         self._command, self._overwrite = command, config.overwrite
         thresholds = config.metric.score_threshold, config.draw_threshold
         self._inputs = [*inputs, *(each for each in thresholds if isinstance(each, str))]

@@ -12,6 +12,7 @@ CHECKPOINT_SUFFIXES = (".pdparams", ".safetensors")
 TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
 PREDICTION_SUFFIXES = (".json", *TEXT_SUFFIXES)
 _SUFFIXES_LEFT_OUT = (*CHECKPOINT_SUFFIXES, ".onnx", *PREDICTION_SUFFIXES)
+_NAMED_BY_THEIR_FOLDER = ("model", "inference")  # as in epoch_10/model.pdparams
 
 
 def gather(
@@ -71,6 +72,14 @@ def name_uniquely(paths: list[Path]) -> dict[str, Path]:
 def without_suffix(name: str) -> str:
     """The name of a model or of a set of predictions. Other dots stay, as in `lr0.5`."""
     return name.rpartition(".")[0] if name.lower().endswith(_SUFFIXES_LEFT_OUT) else name
+
+
+def place_of(path: Path) -> Path:
+    """The file or the folder that a training run wrote for one checkpoint."""
+    place = Path(os.path.abspath(path))
+    while without_suffix(place.name) in _NAMED_BY_THEIR_FOLDER and place.parent.name:
+        place = place.parent
+    return place
 
 
 def _colliding(names: dict[Path, str]) -> list[Path]:

@@ -28,6 +28,7 @@ class Result(Scores):
     epoch: int | None = None
     varied: dict[str, Any] = msgspec.field(default_factory=dict)  # its values of the keys in vary
     same_as: str | None = None  # it is a copy of this result, and no contender of its own
+    route: str | None = None  # what built its network, and what ran it
     ms_per_image: float | None = None
     standing: Standing | None = None  # None when there are no intervals to tell by
     interval: Interval | None = None

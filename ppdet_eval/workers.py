@@ -29,45 +29,74 @@ import {__name__} as workers; workers.serve()
 """
 
 
-class Workers:
-    """`count` processes that any thread may call on. With none, calls run in that thread.
+class WorkerDied(EvalError):
+    pass
 
-    They import `module` at once, so that the first call need not wait for it.
+
+class Worker:
+    """One process, for one thread at a time. It imports `module` at once, ahead of the first call.
+
+    With `is_silent`, nothing that it prints is shown, not even a crash's call stack.
     """
 
-    def __init__(self, count: int, role: str, module: str = "os") -> None:
-        self._role = role
-        self._processes = [_start(module) for _ in range(count)]
-        self._idle: queue.SimpleQueue[subprocess.Popen[bytes]] = queue.SimpleQueue()
-        for process in self._processes:
-            self._idle.put(process)
+    def __init__(self, role: str, module: str, is_silent: bool = False) -> None:
+        self._role, self._process = role, _start(module, is_silent)
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
-        if not self._processes:
-            return function(*arguments)
-        process = self._idle.get()
+        return self._request("call", function, arguments)
+
+    def host(self, create: Callable[..., object], *arguments: Any) -> None:
+        """The process keeps what `create` returns, in place of what it kept before."""
+        self._request("host", create, arguments)
+
+    def ask(self, method: str, *arguments: Any) -> Any:
+        """Calls a method of the object that it hosts."""
+        return self._request("ask", method, arguments)
+
+    def close(self) -> None:
+        self._process.kill()
+        with suppress(OSError), self._process:  # closes the pipes, and waits
+            pass
+
+    def _request(self, *request: object) -> Any:
+        process = self._process
         assert process.stdin and process.stdout
         try:
-            pickle.dump((function, arguments), process.stdin)
+            pickle.dump(request, process.stdin)
             process.stdin.flush()
             result, error = pickle.load(process.stdout)
         except (OSError, EOFError, ValueError, pickle.UnpicklingError):
             process.kill()
-            raise EvalError(
+            raise WorkerDied(
                 f"A {self._role} process died (exit status {process.wait()}), perhaps for lack of "
                 "memory. Run again to go on from here."
             ) from None
-        finally:
-            self._idle.put(process)
         if error:
             raise error
         return result
 
+
+class Workers:
+    """`count` workers that any thread may call on. With none, calls run in that thread."""
+
+    def __init__(self, count: int, role: str, module: str = "os") -> None:
+        self._workers = [Worker(role, module) for _ in range(count)]
+        self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
+        for worker in self._workers:
+            self._idle.put(worker)
+
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        if not self._workers:
+            return function(*arguments)
+        worker = self._idle.get()
+        try:
+            return worker.call(function, *arguments)
+        finally:
+            self._idle.put(worker)
+
     def close(self) -> None:
-        for process in self._processes:
-            process.kill()
-            with suppress(OSError), process:  # closes the pipes, and waits
-                pass
+        for worker in self._workers:
+            worker.close()
 
 
 def in_order(
@@ -87,7 +116,7 @@ def in_order(
             future.cancel()
 
 
-def _start(module: str) -> "subprocess.Popen[bytes]":
+def _start(module: str, is_silent: bool) -> "subprocess.Popen[bytes]":
     quiet = {"PYTHONWARNINGS": "ignore", "OPENCV_LOG_LEVEL": "OFF"}
     one_thread = {
         "OMP_NUM_THREADS": "1",
@@ -98,24 +127,32 @@ def _start(module: str) -> "subprocess.Popen[bytes]":
         [sys.executable, "-c", _WORKER_MAIN, module, *map(os.path.abspath, sys.path)],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL if is_silent else None,
         env=os.environ | quiet | one_thread,
         start_new_session=True,
     )
 
 
 def serve() -> None:
-    """A worker's whole life: it answers calls until its pipe closes."""
-    replies = open(os.dup(1), "wb")  # noqa: SIM115
-    os.dup2(2, 1)  # what a library prints must not land among the replies
+    """A worker's whole life: it answers requests until its pipe closes."""
+    # What a library prints must not land among the replies, and it must not read the requests.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
     importlib.import_module(sys.argv[1])
+    hosted: object = None
     with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
         while True:
-            function, arguments = pickle.load(sys.stdin.buffer)
-            reply: tuple[object, Exception | None]
+            verb, subject, arguments = pickle.load(requests)
+            result = failure = None
             try:
-                reply = function(*arguments), None
+                if verb == "host":
+                    hosted = None  # first, so that two never share the memory
+                    hosted = subject(*arguments)
+                else:
+                    result = (getattr(hosted, subject) if verb == "ask" else subject)(*arguments)
             except Exception as error:
-                reply = None, error
-            pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
+                failure = error
+            pickle.dump((result, failure), replies, pickle.HIGHEST_PROTOCOL)
             replies.flush()
     os._exit(0)  # the parent is gone, and there is nobody to flush to

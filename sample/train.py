@@ -12,8 +12,8 @@ import paddle
 from numpy.typing import NDArray
 from paddle.vision.ops import yolo_loss
 
-from ppdet_eval.detectors.yolov3.layer import YOLOv3
-from ppdet_eval.detectors.yolov3.wiring import FULL_STEM_WIDTH, HEAD_STRIDES, kernel_shapes, wire
+from ppdet_eval.models.yolov3.layer import YOLOv3
+from ppdet_eval.models.yolov3.wiring import FULL_STEM_WIDTH, HEAD_STRIDES, kernel_shapes, wire
 from sample.draw import SPECIES, draw_scene
 
 SEED, SCENES = 2, 300

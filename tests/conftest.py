@@ -74,3 +74,8 @@ def cli(capsys):
         return Outcome(status, *capsys.readouterr())
 
     return call
+
+
+@pytest.fixture
+def trainer_python():
+    return os.environ.get("PPDET_EVAL_TRAINER_PYTHON") or pytest.skip("there is no trainer")

@@ -19,8 +19,8 @@ from ppdet_eval import DetectionMAP, InputError, Progress
 from ppdet_eval.config import load_config
 from ppdet_eval.data.dataset import load_dataset
 from ppdet_eval.data.saved import SavedPredictions
-from ppdet_eval.detectors.checkpoint import parse_checkpoint
-from ppdet_eval.detectors.yolov3.network import recognise
+from ppdet_eval.models.checkpoint import parse_checkpoint
+from ppdet_eval.models.yolov3.recognition import recognise
 from tests.support import LABELS, ROOT, SAVED, tiny_tensors, write, write_image, write_json, xml
 
 TOKENS = [

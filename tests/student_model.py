@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ppdet_eval.detectors.yolov3.network import Tensor, recognise
-from ppdet_eval.engines.framework import nn, paddle
+from ppdet_eval.graph.framework import nn, paddle
+from ppdet_eval.models.yolov3.recognition import Tensor, recognise
 
 
 def unit(inputs: int, width: int, kernel: int, stride: int = 1) -> nn.Sequential:
@@ -67,6 +67,16 @@ class StudentYolo(nn.Layer):
         for level, head in enumerate(self.heads):
             units += [*self.lateral[level - 1 : level], *head.five, *head.predict]
         return units
+
+
+class BranchingYolo(StudentYolo):
+    """With post-processing that branches on its data, which no trace of the whole can follow."""
+
+    def forward(self, images: paddle.Tensor) -> list[paddle.Tensor]:
+        heads = super().forward(images)
+        if paddle.nonzero(heads[0] > 1e4).shape[0] > 0:
+            heads = [head.clip(max=1e4) for head in heads]
+        return heads
 
 
 def student_model(tensors: Mapping[str, Tensor], backbone_first: bool = False) -> StudentYolo:

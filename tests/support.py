@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 import ppdet_eval
-from ppdet_eval.detectors.yolov3.wiring import IMAGE, Conv, UpsampleConcat, wire
+from ppdet_eval.models.yolov3.wiring import IMAGE, Conv, UpsampleConcat, wire
 from tests.bright_spots import BrightSpots
 from tests.workloads import save_checkpoint
 

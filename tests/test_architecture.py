@@ -14,13 +14,15 @@ LAYERS = [
     {"report", "output_folder"},
     {"results"},
     {"analysis"},
-    {"inference", "metrics"},
+    {"prediction", "metrics"},
+    {"models"},
     {"detectors"},
     {"engines", "data"},
-    {"boxes", "config"},
+    {"graph"},
+    {"agreement", "boxes", "config"},
     {"paths", "workers", "machine"},
     {"files"},
-    {"arrays", "errors", "limits", "progress"},
+    {"arrays", "errors", "limits", "progress", "version"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 
@@ -30,7 +32,6 @@ def module_name(path):
 
 
 MODULES = {module_name(path): path for path in (ROOT / "ppdet_eval").rglob("*.py")}
-MAY_HOLD_A_CIRCLE = {"detectors", "engines", "inference", "config", "data"}
 
 
 def part_of(module):
@@ -81,8 +82,7 @@ def test_imports_point_down():
 
 
 def test_no_modules_import_each_other_in_a_circle():
-    circles = circles_in({module: imports_of(module) for module in MODULES})
-    assert [each for each in circles if not set(map(part_of, each)) <= MAY_HOLD_A_CIRCLE] == []
+    assert circles_in({module: imports_of(module) for module in MODULES}) == []
 
 
 def test_a_circle_of_any_length_is_found():
@@ -100,9 +100,9 @@ def test_no_model_or_plotting_library_is_imported(pets, command):
     assert execute(python(code, command, *options(SCORE))).out.endswith("set()\n")
 
 
-def test_only_detectors_and_engines_know_of_networks():
+def test_only_the_packages_of_models_know_of_networks():
     package = ROOT / "ppdet_eval"
-    knowing = {"detectors", "engines", "config"}
+    knowing = {"models", "detectors", "engines", "graph", "config"}
     leaks = [
         f"{path}: {found[0]}"
         for path in package.rglob("*.py")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ppdet_eval
-from ppdet_eval.detectors.checkpoint import parse_checkpoint
+from ppdet_eval.models.checkpoint import parse_checkpoint
 from tests.support import ROOT, read_json
 from tests.workloads import save_checkpoint, widened
 

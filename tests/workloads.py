@@ -10,11 +10,17 @@ from PIL import Image
 
 from ppdet_eval.arrays import run_slices
 from ppdet_eval.boxes import Detections
+from ppdet_eval.config.schema import Config
 from ppdet_eval.data.dataset import Dataset
 from ppdet_eval.data.export import infer_json
+from ppdet_eval.data.images import ImageInfo
 from ppdet_eval.data.pixels import load_pixels
-from ppdet_eval.detectors.checkpoint import parse_checkpoint
-from ppdet_eval.detectors.yolov3.network import Tensor, recognise
+from ppdet_eval.detectors.base import ModelSource
+from ppdet_eval.engines.workspace import Workspace
+from ppdet_eval.models.checkpoint import parse_checkpoint
+from ppdet_eval.models.discovery import find_models
+from ppdet_eval.models.routes import choose_route
+from ppdet_eval.models.yolov3.recognition import Tensor, recognise
 from sample.draw import voc_xml
 from tests.simulation import SIDE, World
 
@@ -38,6 +44,15 @@ def write_scoring_files(folder: Path, world: World, sets: dict[str, Detections])
     (folder / "classes.txt").write_text("\n".join(classes))
     places = {"dataset.annotations": "xmls", "predictions": "predictions", "classes": "classes.txt"}
     return [f"{key}={folder / place}" for key, place in places.items()]
+
+
+def source_at(path: Path, config: Config, classes: list[str] | None = None) -> ModelSource:
+    """Of a model that needs neither an image nor a process to choose its route."""
+    (model,) = find_models([str(path)])
+    classes = classes or model.read_classes() or []
+    return choose_route(
+        model, model.read_digest(), config, classes, ImageInfo("", 0, 0), Workspace()
+    )
 
 
 def sample_tensors() -> dict[str, Tensor]:

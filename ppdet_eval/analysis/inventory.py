@@ -8,8 +8,7 @@ import numpy as np
 
 from ppdet_eval.arrays import Bools, Floats, Ints
 from ppdet_eval.boxes import box_area, intersection_area, share_of
-from ppdet_eval.data.box_faults import find_box_faults
-from ppdet_eval.data.dataset import Dataset
+from ppdet_eval.data.dataset import Dataset, find_box_faults
 from ppdet_eval.errors import count_of, some_of
 from ppdet_eval.metrics.matching import is_of_size
 from ppdet_eval.metrics.protocols import PROTOCOLS, SIZES, Protocol

@@ -6,7 +6,7 @@ import textwrap
 from typing import Any
 
 from ppdet_eval import __version__
-from ppdet_eval.config.overrides import parse_override
+from ppdet_eval.config.loading import parse_override
 from ppdet_eval.config.schema import KEYS
 
 _COMMANDS = {

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ppdet_eval.config.inheritance import ConfigFile, read_with_bases
-from ppdet_eval.config.rules import impossible_values
-from ppdet_eval.config.schema import KEYS, SECTIONS, Config, config_from
-from ppdet_eval.config.values import Settings, checked, flattened, merged
+from ppdet_eval.config.paddledetection import as_options, implied_settings, is_their_config
+from ppdet_eval.config.schema import KEYS, SECTIONS, Config, config_from, is_text
+from ppdet_eval.config.values import Settings, checked, flattened, impossible_values, merged
+from ppdet_eval.config.yaml_files import ConfigFile, parse_settings, read_with_bases
 from ppdet_eval.errors import InputError, Problems
 from ppdet_eval.files import AnyPath, expand
 
@@ -35,9 +35,7 @@ def load_config(path: AnyPath | None = None, overrides: Mapping[str, Any] | None
     changes = checked({key: value for key, value in typed.items() if _is_ours(key)}, "", problems)
     others = {key: value for key, value in typed.items() if not _is_ours(key)}
     if their_config := merged(settings, changes).get("model.config"):
-        from ppdet_eval.config import paddledetection
-
-        others = paddledetection.as_options(others, their_config)
+        others = as_options(others, their_config)
     changes = merged(changes, checked(others, "", problems))
     problems.raise_if_any()
 
@@ -47,7 +45,7 @@ def load_config(path: AnyPath | None = None, overrides: Mapping[str, Any] | None
             settings = sample
     settings = merged(settings, changes)
     if their_config:
-        implied = paddledetection.implied_settings(settings)
+        implied = implied_settings(settings)
         settings = merged(checked(implied, f"{their_config}: ", problems), settings)
     config = config_from(settings)
     for message in impossible_values(config):
@@ -56,20 +54,28 @@ def load_config(path: AnyPath | None = None, overrides: Mapping[str, Any] | None
     return config
 
 
+def parse_override(override: str) -> Settings:
+    """The settings in one `key=value` of the command line."""
+    key, equals, value = (part.strip() for part in override.partition("="))
+    if not key or not equals:
+        raise InputError(f"-o {override}: write key=value, with no spaces, or quote the whole.")
+    is_list = value.startswith("[") and value.endswith("]")
+    is_plain = not is_list and value not in ("", "null", "~") and value[0] not in "'\""
+    if is_text(key) and is_plain:
+        return {key: value}  # a path may hold *, # or a colon
+    return parse_settings(value, f"-o {override}", key)
+
+
 def _is_ours(key: str) -> bool:
     return key in KEYS or key.startswith(("vary.", *(f"{section}." for section in SECTIONS)))
 
 
 def _read(path: Path, problems: Problems) -> Settings:
-    # These import PyYAML, which a run without a file does not need.
-    from ppdet_eval.config.paddledetection import is_their_config
-    from ppdet_eval.config.yaml_values import parse_yaml
-
     if not os.path.lexists(path):
         raise InputError(f"The config {path} does not exist. Paths start from {os.getcwd()}.")
     if is_their_config(path):
         return {"model.config": str(path)}
-    return _settings_of(read_with_bases(path, parse_yaml), problems)
+    return _settings_of(read_with_bases(path, parse_settings), problems)
 
 
 def _settings_of(file: ConfigFile, problems: Problems) -> Settings:

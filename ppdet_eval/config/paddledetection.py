@@ -7,10 +7,9 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from ppdet_eval.config.inheritance import ConfigFile, read_with_bases
 from ppdet_eval.config.schema import KEYS
 from ppdet_eval.config.values import Settings, flattened
-from ppdet_eval.config.yaml_values import Tagged, parse_document, parse_outline
+from ppdet_eval.config.yaml_files import ConfigFile, Tagged, parse_document, read_with_bases
 from ppdet_eval.errors import InputError, did_you_mean, some_of
 
 T = TypeVar("T")
@@ -22,12 +21,14 @@ _USUAL_OPTIONS = {
     *("metric", "map_type", "num_classes", "eval_size", "norm_type"),
     *("use_gpu", "use_xpu", "use_npu", "use_mlu", "worker_num"),
 }
+MASKS_ALONE = "masks alone"
 # Each task, by the words that give it away in the name of an architecture, a metric or a data set.
 _OTHER_TASKS = {
-    "keypoints": ("Keypoint", "KeyPoint", "Pose3D", "HRNet", "PETR"),
+    "keypoints": ("Keypoint", "KeyPoint", "Pose3D", "HRNet", "METRO", "PETR"),
     "tracking": ("MOT", "KITTI", "JDE", "DeepSORT", "ByteTrack", "CenterTrack"),
     "rotated boxes": ("RBOX", "S2ANet"),
     "lanes": ("CULane", "CLRNet"),
+    MASKS_ALONE: ("SOLOv2",),
 }
 _LABEL_KEYS = ("dataset.annotations", "dataset.list")
 _PASCAL_CLASSES = [
@@ -59,11 +60,17 @@ class _Evaluation(msgspec.Struct):
     dataset: _EvalDataset | None = msgspec.field(name="EvalDataset", default=None)
 
 
+def task_of(name: str) -> str | None:
+    """What an architecture, a metric or a data set is for, unless that is upright boxes."""
+    tasks = (task for task, words in _OTHER_TASKS.items() if any(word in name for word in words))
+    return next(tasks, None)
+
+
 def is_their_config(path: Path) -> bool:
     def has_telltale_key(file: ConfigFile) -> bool:
         return bool(_TELLTALE_KEYS & file.values.keys()) or any(map(has_telltale_key, file.bases))
 
-    return has_telltale_key(read_with_bases(path, parse_outline))
+    return has_telltale_key(read_with_bases(path, parse_document))
 
 
 def read_document(path: str, options: Settings) -> Document:
@@ -76,13 +83,13 @@ def read_document(path: str, options: Settings) -> Document:
     return document
 
 
-def typed(value: Any, kind: type[T], source: str) -> T:
-    """A part of another tool's file as `kind`. `source` names the file, for the error."""
+def typed(value: Any, kind: type[T], origin: str) -> T:
+    """A part of another tool's file as `kind`. `origin` names the file, for the error."""
     try:
         return msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError as error:
         cause = str(error).replace("`$.", "`").replace("`", "")
-        raise InputError(f"{source}: a value cannot be used ({cause}).") from None
+        raise InputError(f"{origin}: a value cannot be used ({cause}).") from None
 
 
 def as_options(overrides: Settings, path: str) -> Settings:
@@ -161,13 +168,13 @@ def _refuse_other_tasks(evaluation: _Evaluation, path: str) -> None:
         "metric": evaluation.metric,
         "EvalDataset": evaluation.dataset.name if evaluation.dataset else "",
     }
-    for task, words in _OTHER_TASKS.items():
-        for key, name in names.items():
-            if any(word in name for word in words):
-                raise InputError(
-                    f"{path} is a config for {task} ({key}: {name}), and only upright boxes are "
-                    "scored here. Use PaddleDetection's own evaluation for it."
-                )
+    for key, name in names.items():
+        # A data set of masks has boxes too, so the config still serves `score` and `check`.
+        if (task := task_of(name)) and task != MASKS_ALONE:
+            raise InputError(
+                f"{path} is a config for {task} ({key}: {name}), and only upright boxes are "
+                "scored here. Use PaddleDetection's own evaluation for it."
+            )
 
 
 def _refuse_misplaced_keys(document: Document, options: Settings, path: str) -> None:

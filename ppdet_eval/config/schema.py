@@ -1,6 +1,6 @@
 """Every setting, with its type, its default and the line that `--help` shows for it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from operator import attrgetter
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -8,6 +8,9 @@ import msgspec
 from msgspec import Meta, field
 
 from ppdet_eval import limits
+from ppdet_eval.errors import some_of
+
+BASE = "_BASE_"  # the key by which a file inherits from others
 
 ProtocolName = Literal["integral", "11point", "voc07", "voc12", "coco", "tutorial", "course"]
 ExportFormat = Literal["ranked", "infer", "coco", "text"]
@@ -281,6 +284,10 @@ class Config(Section, frozen=True):
         settings = {key: self.value_of(key) for key in self.set_keys} | dict(values)
         return config_from(settings)
 
+    def without(self, keys: Iterable[str]) -> "Config":
+        """As if the user had not set these dotted keys."""
+        return config_from({key: self.value_of(key) for key in self.set_keys.difference(keys)})
+
 
 class Key(NamedTuple):
     name: str  # dotted
@@ -302,6 +309,15 @@ def _keys_of(section: Section, prefix: str = "") -> Iterator[Key]:
 
 KEYS = {key.name: key for key in _keys_of(Config())}
 SECTIONS = {name.partition(".")[0] for name in KEYS if "." in name}
+
+
+def is_text(key: str) -> bool:
+    return key == BASE or (key in KEYS and KEYS[key].is_text)
+
+
+def describe_section(section: str) -> str:
+    inner = some_of(name for name in KEYS if name.startswith(f"{section}."))
+    return f"{section} is a section, with the keys {inner}."
 
 
 def nested(settings: Mapping[str, Any]) -> dict[str, Any]:

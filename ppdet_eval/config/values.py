@@ -1,18 +1,19 @@
 """Values as users write them, checked and brought to the types of the schema."""
 
 import json
+import math
 import os
 import re
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
-from ppdet_eval.config.overrides import BASE, describe_section
-from ppdet_eval.config.schema import KEYS, SECTIONS
-from ppdet_eval.config.variants import VARIABLE_KEYS
+from ppdet_eval import limits
+from ppdet_eval.config.schema import BASE, KEYS, SECTIONS, Config, ModelSettings, describe_section
+from ppdet_eval.config.usage import VARIABLE_KEYS, variants_of
 from ppdet_eval.errors import InputError, Problems, did_you_mean, list_hint
 
 Settings = dict[str, Any]  # by dotted key
@@ -31,7 +32,7 @@ def flattened(values: Mapping[str, Any]) -> Settings:
     return settings
 
 
-def checked(settings: Settings, source: str, problems: Problems) -> Settings:
+def checked(settings: Settings, origin: str, problems: Problems) -> Settings:
     """The settings that are sound. What is wrong with the others is added to `problems`."""
     sound: Settings = {}
     for key, value in settings.items():
@@ -42,13 +43,24 @@ def checked(settings: Settings, source: str, problems: Problems) -> Settings:
             value = _checked_grid(value) if key == "vary" else _checked_value(key, value)
             sound = merged(sound, {key: value})
         except InputError as error:
-            problems.add(f"{source}{error}")
+            problems.add(f"{origin}{error}")
     return sound
 
 
 def merged(older: Settings, newer: Settings) -> Settings:
     both = {key: older[key] | newer[key] for key in _MAPPINGS if key in older and newer.get(key)}
     return older | newer | both
+
+
+def with_defaults(config: Config, defaults: Settings, file: str) -> Config:
+    """`defaults` come from `file`, and apply where the user has set nothing."""
+    problems = Problems()
+    unset = {key: value for key, value in defaults.items() if key not in config.set_keys}
+    config = config.with_values(checked(flattened(unset), f"{file}: ", problems))
+    for message in impossible_values(config):
+        problems.add(f"{file}: {message}")
+    problems.raise_if_any()
+    return config
 
 
 def from_home(value: Any) -> Any:
@@ -125,3 +137,42 @@ def _nearest_key(key: str) -> str:
     if elsewhere:
         return f" Did you mean {' or '.join(map(repr, elsewhere))}?"
     return did_you_mean(key, [*KEYS, *SECTIONS, BASE]) or " --help lists them all."
+
+
+def impossible_values(config: Config) -> Iterator[str]:
+    """What the types alone cannot rule out. What depends on the model is left to its route."""
+    yield from _of_the_model(config.model)
+    metric = config.metric
+    if metric.resamples != "auto" and 0 < metric.resamples < 100:
+        yield "metric.resamples must be 0, or at least 100 for a 95% interval."
+    if metric.min_recall is not None and metric.min_precision is not None:
+        yield "One threshold cannot serve both metric.min_recall and metric.min_precision. Set one."
+    if config.gate.max_drop is not None and not config.baseline:
+        yield "gate.max_drop needs a baseline to drop from. Add -o baseline=PATH."
+    if (count := math.prod(map(len, config.vary.values()))) > limits.VARIANTS:
+        sizes = " x ".join(str(len(values)) for values in config.vary.values())
+        yield (
+            f"vary makes {sizes} = {count:,} variants, past the limit of {limits.VARIANTS}. "
+            "Try fewer values at once."
+        )
+    else:
+        for _, variant in variants_of(config):
+            yield from _of_a_variant(variant)
+
+
+def _of_the_model(model: ModelSettings) -> Iterator[str]:
+    if not model.anchor_masks or max(map(max, model.anchor_masks)) >= len(model.anchors):
+        yield f"model.anchor_masks must pick from the {len(model.anchors)} anchors, from 0 up."
+    elif model.downsample_ratio % 2 ** (len(model.anchor_masks) - 1):
+        yield "model.downsample_ratio must halve once for each further list in model.anchor_masks."
+    if model.args and not model.factory:
+        yield "model.args is set, but model.factory, which takes them, is not."
+    if model.factory and model.config:
+        yield "model.factory and model.config both say how to build the model. Set one."
+
+
+def _of_a_variant(config: Config) -> Iterator[str]:
+    if min(config.reader.mean) > 1:
+        yield "reader.mean and reader.std are of pixels scaled to 0..1. Divide them by 255."
+    if 0 in (config.nms.nms_top_k, config.nms.keep_top_k):
+        yield "nms.nms_top_k and nms.keep_top_k cannot be 0. Use -1 for no limit."

@@ -3,15 +3,15 @@
 import os
 import re
 from collections import Counter
-from typing import Any
 
 import msgspec
 
 from ppdet_eval import limits
+from ppdet_eval.config.yaml_files import read_yaml
 from ppdet_eval.data.json_files import parse_json, read_json_bytes
 from ppdet_eval.data.labels.coco import CocoCategory, category_names
 from ppdet_eval.errors import InputError, some_of
-from ppdet_eval.files import read_lines, read_text
+from ppdet_eval.files import read_lines
 
 _CVAT_LINE = re.compile(r"(.+):[^:]*:[^:]*:[^:]*")  # name:color:parts:actions
 
@@ -38,25 +38,11 @@ def read_class_file(file: str) -> list[str]:
         content = parse_json(read_json_bytes(file), _CocoCategories, file, "COCO labels")
         names = category_names(content.categories)
     elif file.lower().endswith((".yaml", ".yml")):
-        names = _names_in_yaml(read_data_yaml(file).get("names"), file)
+        names = _names_in_yaml(read_yaml(file).get("names"), file)
     else:
         lines = read_lines(file)
         names = _names_in_labelmap(lines) or lines
     return _checked(names, file)
-
-
-def read_data_yaml(file: str) -> dict[str, Any]:
-    """YOLO's data.yaml. Every value stays text, so `no` and `1` are names and no tag runs code."""
-    import yaml
-
-    try:
-        content = yaml.load(read_text(file, limits.CONFIG_BYTES), yaml.BaseLoader)
-    except InputError:
-        raise
-    except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
-        cause = " ".join(str(error).split())[:200]
-        raise InputError(f"{file}: the YAML is malformed ({cause}). Mend it.") from None
-    return content if isinstance(content, dict) else {}
 
 
 def _names_in_yaml(names: object, file: str) -> list[str]:

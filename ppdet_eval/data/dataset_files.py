@@ -6,20 +6,23 @@ from collections.abc import Container
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ppdet_eval.config.schema import DatasetSettings
+from ppdet_eval.config.schema import Config, DatasetSettings
 from ppdet_eval.data.image_paths import (
     IMAGE_SUFFIXES,
     FilesByPath,
     by_path,
     common_folder,
     find_images,
+    image_names,
     image_path,
+    only_file,
     stem_of,
 )
+from ppdet_eval.data.images import ImageInfo, inspect_images
 from ppdet_eval.data.labels.formats import LabelFiles, find_labels
 from ppdet_eval.data.labels.records import Labels
 from ppdet_eval.errors import InputError, Problems
-from ppdet_eval.files import list_folder, read_lines
+from ppdet_eval.files import list_folder, natural_key, read_lines
 
 _ANY_IMAGE_SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
 _PAIR = re.compile(rf"""(.+?(?:{_ANY_IMAGE_SUFFIX}))"?[\s,;]+"?(.+\.xml)""", re.IGNORECASE)
@@ -169,3 +172,19 @@ def _entry_of(line: str, folder: str) -> _ListEntry:
     if flag and name and name != before_flag:
         return _ListEntry(image_path(name), path_with_flag=image_path(line))
     return _ListEntry(image_path(line))
+
+
+def images_to_infer(config: Config, problems: Problems) -> dict[str, ImageInfo]:
+    """The images of `dataset.images` by name, in natural order, each checked to its last byte.
+
+    A name holds folders, as in `cam1/0001`, only where stems collide. Faults go to `problems`.
+    """
+    with problems.catching():
+        if not config.dataset.images:
+            raise InputError("dataset.images is not set. Give an image, a folder or a glob.")
+        found = find_images(config.dataset.images, "dataset.images")
+        files = dict(zip(image_names([*found]), found.values(), strict=True))
+        in_order = sorted(files, key=natural_key)
+        chosen = {name: only_file(files[name], problems) for name in in_order}
+        return inspect_images(chosen, problems, whole=True)
+    return {}

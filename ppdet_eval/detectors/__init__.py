@@ -1,1 +1,1 @@
-"""What a path holds, and each kind of model: images in, boxes out."""
+"""What all kinds of model share: preprocessing, the detector, decoding, NMS and tiles."""

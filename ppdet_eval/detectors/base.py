@@ -1,16 +1,17 @@
 """All that the rest of the package knows of a model: a source that loads a detector."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from typing_extensions import Self
 
 from ppdet_eval.arrays import Floats
 from ppdet_eval.detectors.preprocessing import Preprocessing, ResizedImage
-from ppdet_eval.engines.runtime import Runtime
+from ppdet_eval.engines.workspace import Workspace
 from ppdet_eval.files import digest_of
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ class ImageDetections(NamedTuple):
 class Detector(ABC):
     """A loaded model: images in, rows of class, score and box out."""
 
-    engine_name: str = "python (cpu)"
+    engine_name: str = "python (cpu)"  # it is read after each call
     calls_at_once: int = 1  # how many threads should call it at the same time
     batch_size: int = 1  # the most images in one call
     notes: tuple[str, ...] = ()  # what a user should know about how it runs
@@ -65,6 +66,15 @@ class Alternative(NamedTuple):
     settings: dict[str, object]  # by dotted key
 
 
+class Proof(NamedTuple):
+    """Two sources that must give the same detections before a shortcut's figure counts."""
+
+    shortcut: "ModelSource"  # without any setting that the user's code cannot follow
+    their_code: "ModelSource"
+    subject: str  # the same for all sources that one objection rules out
+    covers_all_weights: bool  # otherwise each checkpoint is proved by itself
+
+
 @dataclass(frozen=True, kw_only=True)
 class ModelSource(ABC):
     """A model that is not loaded yet. It is small, can be pickled, and imports no Paddle.
@@ -76,10 +86,32 @@ class ModelSource(ABC):
     path: Path  # the file or the folder, which gives the model its name
     digest: str  # of the model's bytes
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
+    route_notes: tuple[str, ...] = field(default=(), repr=False)  # why no quicker route is taken
 
     @abstractmethod
-    def load(self, runtime: Runtime) -> Detector:
+    def load(self, workspace: Workspace) -> Detector:
         """Raises `InputError` if the model cannot be tested."""
+
+    @property
+    def built_by(self) -> str:
+        """The first half of a result's `route`. The engine's name is the second."""
+        return type(self).__name__
+
+    @property
+    def may_be_stored(self) -> bool:
+        """False if its fingerprint does not cover all that shapes its predictions."""
+        return True
+
+    def needed_proof(self) -> Proof | None:
+        """None unless this source is a shortcut past the user's own code."""
+        return None
+
+    def without_shortcut(self, objection: str) -> "ModelSource":
+        """What runs if the proof fails. `objection` is the end of a sentence on the shortcut."""
+        raise NotImplementedError
+
+    def with_route_note(self, note: str) -> Self:
+        return replace(self, route_notes=(*self.route_notes, note))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -104,32 +136,3 @@ class ModelSource(ABC):
     def alternatives(self) -> Iterator[Alternative]:
         """Other settings that are worth a try when the mAP is poor, the likeliest first."""
         return iter(())
-
-
-Closeable = TypeVar("Closeable")
-_shared: dict[Hashable, Any] = {}
-
-
-def shared(key: Hashable, create: Callable[[], Closeable]) -> Closeable:
-    """One object for all the models of a run, such as a traced program or a helper process."""
-    if key not in _shared:
-        _shared[key] = create()
-    return _shared[key]
-
-
-@contextmanager
-def sharing() -> Iterator[None]:
-    """One run. Nothing that is `shared` reaches it from an earlier run, or outlives it."""
-    close_shared()
-    try:
-        yield
-    finally:
-        close_shared()
-
-
-def close_shared() -> None:
-    """Forgets the shared objects, and calls `close` on those that have it."""
-    while _shared:
-        _, resource = _shared.popitem()
-        if hasattr(resource, "close"):
-            resource.close()

@@ -1,6 +1,6 @@
 """From an image's pixels to a network's input, in steps that have PaddleDetection's names."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, get_args
 
@@ -8,11 +8,10 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace as replace_in_step
 
-from ppdet_eval.arrays import Floats, Pixels
+from ppdet_eval.arrays import Array, Floats, Pixels
 from ppdet_eval.config.schema import ReaderSettings
 from ppdet_eval.detectors.preprocessing_steps import (
     INTERPOLATIONS,
-    Dialect,
     Fit,
     Image,
     LetterBoxResize,
@@ -24,6 +23,7 @@ from ppdet_eval.detectors.preprocessing_steps import (
     Resizing,
     Step,
 )
+from ppdet_eval.engines.workspace import Workspace
 from ppdet_eval.errors import InputError
 
 _STEPS = {step.__name__: step for step in get_args(Step)}
@@ -36,6 +36,9 @@ class ResizedImage(NamedTuple):
     pixels: Pixels  # [height, width, 3] RGB
     original_hw: tuple[int, int]
     scale_yx: tuple[float, float] = (1.0, 1.0)  # from the original to the network's input
+
+
+InputMaker = Callable[[Sequence[ResizedImage]], dict[str, Array]]
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ class Preprocessing:
         return cls((resize, normalize), reader.channel_order)
 
     @classmethod
-    def from_steps(cls, entries: object, dialect: Dialect = "deploy") -> "Preprocessing":
+    def from_steps(cls, entries: object) -> "Preprocessing":
         """An export's `Preprocess` list, or a reader's sample transforms and then its batch ones.
 
         An entry is `{"type": "Resize", ...}` or `{"Resize": {...}}`. An `InputError` names the step
@@ -61,7 +64,7 @@ class Preprocessing:
         if not isinstance(entries, list | tuple):
             raise InputError("its preprocessing must be a list of steps.")
         named = (_name_and_keys(entry) for entry in entries)
-        steps = tuple(_step(name, keys, dialect) for name, keys in named if name != "Decode")
+        steps = tuple(_step(name, keys) for name, keys in named if name != "Decode")
         _check_order(steps)
         return cls(steps)
 
@@ -150,10 +153,14 @@ class Preprocessing:
             "scale_factor": np.array([image.scale_yx for image in images], np.float32),
         }
 
+    def input_maker(self, workspace: Workspace) -> InputMaker:
+        """`network_inputs`, unless a subclass needs something of the run for it."""
+        return self.network_inputs
+
     def offset_yx(self, image: ResizedImage) -> tuple[int, int]:
         """Where the image begins in the network's input, in that input's pixels."""
         top = left = 0
-        height, width = (round(side) for side in self._fit(*image.original_hw).shape_hw)
+        height, width = self._fit(*image.original_hw).shape_hw
         for step in self.steps:
             if isinstance(step, LetterBoxResize | Pad):
                 rows, columns = step.offset_yx(height, width)
@@ -189,7 +196,7 @@ def _name_and_keys(entry: object) -> tuple[str, dict[str, Any]]:
     raise InputError("each preprocessing step must have a type, such as 'type: Resize'.")
 
 
-def _step(name: str, keys: dict[str, Any], dialect: Dialect) -> Step:
+def _step(name: str, keys: dict[str, Any]) -> Step:
     if name == "PadBatch":  # an export records it in this way, which is the same for one image
         name, keys = "PadStride", {"stride": keys.get("pad_to_stride", 0)}
     if name not in _STEPS:
@@ -201,9 +208,7 @@ def _step(name: str, keys: dict[str, Any], dialect: Dialect) -> Step:
         if isinstance(keys.get(key), int):
             keys[key] = [keys[key]] * 2
     if name == "Resize":
-        keys = {"keep_ratio": True} | keys | {"dialect": dialect}
-    if name == "Pad" and dialect != "deploy":
-        keys = {"fill_value": [127.5] * 3} | keys
+        keys = {"keep_ratio": True} | keys
     try:
         return msgspec.convert(keys, _STEPS[name])
     except msgspec.ValidationError as error:

@@ -18,12 +18,6 @@ from ppdet_eval.limits import INPUT_SIDE
 # OpenCV's codes, which PaddleDetection's `interp` takes too.
 INTERPOLATIONS = {"nearest": 0, "linear": 1, "cubic": 2, "area": 3, "lanczos": 4}
 
-# PaddleDetection has four ways to round a resize with `keep_ratio`:
-#   deploy         deploy/python: `im_shape` is the size that OpenCV returns
-#   reader_exact   the readers of the paddledet 2.6.0 package: `im_shape` is not rounded
-#   reader_rounded those of the release/2.6 branch: `im_shape` is rounded half up
-#   reader         later ones: the scale of each axis is made to fit that rounded size
-Dialect = Literal["deploy", "reader_exact", "reader_rounded", "reader"]
 
 Image = NDArray[Any]
 Interpolation = Annotated[int, Meta(ge=0, le=6)]
@@ -33,7 +27,7 @@ _LETTERBOX_GREY = 128  # OpenCV's rounding of 127.5
 class Fit(NamedTuple):
     """How an image is scaled into the network's input."""
 
-    shape_hw: tuple[float, float]  # the network's `im_shape`, which leaves out any padding
+    shape_hw: tuple[int, int]  # the network's `im_shape`, which leaves out any padding
     scale_yx: tuple[float, float]  # its `scale_factor`
 
 
@@ -42,32 +36,26 @@ class _Step(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Resize(_Step, frozen=True):
-    """With `keep_ratio`, the image's short and long sides fit those of `target_hw`."""
+    """With `keep_ratio`, the image's short and long sides fit those of `target_hw`.
+
+    That rounds as PaddleDetection's deploy script does. Its readers differ by release.
+    """
 
     target_hw: tuple[Side, Side] = field(name="target_size")
     interp: Interpolation = INTERPOLATIONS["linear"]
     keep_ratio: bool = False
-    dialect: Dialect = "deploy"
 
     def fit(self, height: int, width: int) -> Fit:
         if not self.keep_ratio:
             return Fit(self.target_hw, (self.target_hw[0] / height, self.target_hw[1] / width))
         short, long = sorted((height, width))
         target_short, target_long = sorted(self.target_hw)
-        scale = min(target_short / short, target_long / long)
-        if self.dialect == "deploy" and round(target_short / short * long) <= target_long:
-            scale = target_short / short
-        exact = height * scale, width * scale
-        rounded = max(int(exact[0] + 0.5), 1), max(int(exact[1] + 0.5), 1)
-        # PaddleDetection fails where a side would vanish. It keeps one pixel here.
-        if self.dialect == "reader" or min(exact) <= 0.5:
-            return Fit(rounded, (rounded[0] / height, rounded[1] / width))
-        shapes = {
-            "deploy": (round(exact[0]), round(exact[1])),
-            "reader_exact": exact,
-            "reader_rounded": rounded,
-        }
-        return Fit(shapes[self.dialect], (scale, scale))
+        is_too_long = round(target_short / short * long) > target_long
+        scale = target_long / long if is_too_long else target_short / short
+        fitted = max(round(height * scale), 1), max(round(width * scale), 1)
+        if short * scale <= 0.5:  # PaddleDetection fails where a side would vanish
+            return Fit(fitted, (fitted[0] / height, fitted[1] / width))
+        return Fit(fitted, (scale, scale))
 
     def resize(self, image: Image) -> Image:
         """`image` is [height, width, 3]."""
@@ -92,7 +80,7 @@ class LetterBoxResize(_Step, frozen=True):
         """`image` is [height, width, 3]."""
         import cv2
 
-        height, width = map(int, self.fit(*image.shape[:2]).shape_hw)
+        height, width = self.fit(*image.shape[:2]).shape_hw
         top, left = self.offset_yx(height, width)
         grey = _LETTERBOX_GREY if image.dtype == np.uint8 else 127.5
         canvas = np.full((*self.target_hw, 3), grey, image.dtype)

@@ -1,1 +1,1 @@
-"""Running a network: on Paddle, on ncnn, and the parity check between them."""
+"""Running a graph on ncnn and Paddle, and what a run keeps while it does."""

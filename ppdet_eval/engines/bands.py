@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ppdet_eval.engines.engine import Array
-from ppdet_eval.engines.graph import Value
-from ppdet_eval.engines.lowering.step import Reach, Step
+from ppdet_eval.arrays import Array
+from ppdet_eval.engines.lowering.rule import Chain, Reach
+from ppdet_eval.graph.operators import Value
 
 _STEM_STRIDE = 4  # further in, the maps are small and the bands would overlap too much
 _BAND_ROWS = 64
@@ -16,25 +16,25 @@ _BAND_ROWS = 64
 
 @dataclass(frozen=True)
 class Stem:
-    step_count: int
+    chain_count: int
     reach: Reach  # from its one input to its one output
 
 
-def find_stem(steps: Sequence[Step], outputs: Iterable[Value]) -> Stem | None:
-    """The first steps, if they shrink one image to one map at the stem's stride, row by row."""
-    last_read = {value: index for index, step in enumerate(steps) for value in step.inputs}
-    last_read |= dict.fromkeys(outputs, len(steps))
-    reaches, stem = {steps[0].inputs[0]: Reach()}, None
-    for index, step in enumerate(steps):
-        before = [reaches.get(value) for value in step.inputs]
+def find_stem(chains: Sequence[Chain], outputs: Iterable[Value]) -> Stem | None:
+    """The first chains, if they shrink one image to one map at the stem's stride, row by row."""
+    last_read = {value: index for index, chain in enumerate(chains) for value in chain.inputs}
+    last_read |= dict.fromkeys(outputs, len(chains))
+    reaches, stem = {chains[0].inputs[0]: Reach()}, None
+    for index, chain in enumerate(chains):
+        before = [reaches.get(value) for value in chain.inputs]
         strides = {reach and reach.stride for reach in before}
-        if not step.reach or len(strides) > 1 or not (stride := strides.pop()):
+        if not chain.reach or len(strides) > 1 or not (stride := strides.pop()):
             break
-        if stride >= _STEM_STRIDE and step.is_heavy:
+        if stride >= _STEM_STRIDE and chain.is_heavy:
             break
-        radius = max(reach.radius for reach in before if reach) + stride * step.reach.radius
-        reaches[step.output] = reach = Reach(radius, stride * step.reach.stride)
-        is_alone = all(last_read[earlier.output] <= index for earlier in steps[:index])
+        radius = max(reach.radius for reach in before if reach) + stride * chain.reach.radius
+        reaches[chain.output] = reach = Reach(radius, stride * chain.reach.stride)
+        is_alone = all(last_read[earlier.output] <= index for earlier in chains[:index])
         if is_alone and reach.stride == _STEM_STRIDE and 4 * radius <= _BAND_ROWS:
             stem = Stem(index + 1, reach)
     return stem

@@ -9,17 +9,15 @@ from typing import NamedTuple
 import ncnn
 import numpy as np
 
+from ppdet_eval.arrays import Array
 from ppdet_eval.engines.bands import in_bands
-from ppdet_eval.engines.engine import Array
-from ppdet_eval.engines.lowering.step import Layer, Sizes, require
-from ppdet_eval.engines.parts import Part
+from ppdet_eval.engines.lowering.rule import Layer, Sizes, require
+from ppdet_eval.engines.planning import Part
 from ppdet_eval.errors import EvalError
 
 _MAGIC = 7767517
 _CACHED_FLOATS = 3_000_000  # a smaller map gains nothing from bands
-_LOADING_POOL = ncnn.PoolAllocator()  # a net that is loaded without one makes its own, and keeps it
 _OPTIONS: dict[str, object] = {
-    "num_threads": 1,
     **dict.fromkeys(("use_fp16_packed", "use_fp16_storage", "use_fp16_arithmetic"), False),
     **dict.fromkeys(("use_bf16_packed", "use_bf16_storage", "use_vulkan_compute"), False),
 }
@@ -31,14 +29,18 @@ class _Line(NamedTuple):
     outputs: list[str]
 
 
-class MemoryPools:
-    """One for each call in progress, so that a network's stages reuse each other's maps."""
+class NcnnResources:
+    """What the stages of a network share: the cores of a call, and a memory pool for each call.
 
-    def __init__(self) -> None:
+    One core for each image is the fastest, and gives the same bits on any number of cores.
+    """
+
+    def __init__(self, cores: int = 1) -> None:
+        self.cores = cores
         self._idle: list[ncnn.PoolAllocator] = []
 
     @contextmanager
-    def borrowed(self) -> Iterator[ncnn.PoolAllocator]:
+    def borrowed_pool(self) -> Iterator[ncnn.PoolAllocator]:
         try:
             pool = self._idle.pop()
         except IndexError:
@@ -50,25 +52,25 @@ class MemoryPools:
 
 
 class NcnnStage:
-    """Each call uses one core, and calls from several threads run at once.
+    """Calls from several threads run at once."""
 
-    That is faster than all cores on one image, and gives the same bits on any number of cores.
-    """
-
-    def __init__(self, part: Part, pools: MemoryPools) -> None:
-        self._pools = pools
+    def __init__(self, part: Part, resources: NcnnResources) -> None:
+        self._resources = resources
         self._inputs, self._outputs, self._reach = part.inputs, part.outputs, part.reach
-        # The steps themselves would keep the original weights alive.
-        self._size_rules = [(step.inputs, step.output, step.output_sizes) for step in part.steps]
+        # The chains themselves would keep the original weights alive.
+        self._size_rules = [
+            (chain.inputs, chain.output, chain.output_sizes) for chain in part.chains
+        ]
         self._largest: dict[tuple[Sizes, ...], int] = {}
         lines = list(_with_splits(list(_lines(part))))
         self._net = ncnn.Net()
-        self._net.opt.workspace_allocator = _LOADING_POOL
-        for name, value in _OPTIONS.items():
+        self._loading_pool = ncnn.PoolAllocator()  # or the net makes one that it never empties
+        self._net.opt.workspace_allocator = self._loading_pool
+        for name, value in (_OPTIONS | {"num_threads": resources.cores}).items():
             setattr(self._net.opt, name, value)
         self._net.load_param_mem(_param_text(lines))
         self._net.load_model_mem(_weight_bytes(lines))  # it copies them
-        _LOADING_POOL.clear()
+        self._loading_pool.clear()
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
         """Raises `Unsupported` if the arrays' sizes do not fit together."""
@@ -86,7 +88,7 @@ class NcnnStage:
         return [np.stack(outputs) for outputs in zip(*samples, strict=True)]
 
     def _largest_map(self, shapes: tuple[Sizes, ...]) -> int:
-        """In floats. Working it out checks the sizes of every step's inputs."""
+        """In floats. Working it out checks the sizes of every chain's inputs."""
         require(all(min(shape) > 0 for shape in shapes))
         samples = shapes
         if len(shapes[0]) > 2:
@@ -98,7 +100,7 @@ class NcnnStage:
         return max(map(math.prod, sizes.values()))
 
     def _forward(self, arrays: Sequence[Array]) -> list[Array]:
-        with self._pools.borrowed() as pool, self._net.create_extractor() as extractor:
+        with self._resources.borrowed_pool() as pool, self._net.create_extractor() as extractor:
             extractor.set_blob_allocator(pool)
             extractor.set_workspace_allocator(None)  # pooled, it would take twice the memory
             for value, array in zip(self._inputs, arrays, strict=True):
@@ -117,12 +119,12 @@ def _extract(extractor: ncnn.Extractor, name: str) -> Array:
 def _lines(part: Part) -> Iterator[_Line]:
     for value in part.inputs:
         yield _Line(Layer("Input"), [], [f"v{value}"])
-    for step in part.steps:
-        name, sources = f"v{step.output}", [f"v{value}" for value in step.inputs]
-        if step.constant:
+    for chain in part.chains:
+        name, sources = f"v{chain.output}", [f"v{value}" for value in chain.inputs]
+        if chain.constant:
             sources.append(f"{name}.constant")
-            yield _Line(step.constant, [], sources[-1:])
-        for remaining, layer in zip(reversed(range(len(step.layers))), step.layers, strict=True):
+            yield _Line(chain.constant, [], sources[-1:])
+        for remaining, layer in zip(reversed(range(len(chain.layers))), chain.layers, strict=True):
             result = [f"{name}.{remaining}" if remaining else name]
             yield _Line(layer, sources, result)
             sources = result

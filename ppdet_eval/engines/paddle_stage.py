@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from ppdet_eval.engines.conversion import format_version
-from ppdet_eval.engines.engine import Array
-from ppdet_eval.engines.framework import LOGS_TO_STDERR, paddle, paddle_reason
-from ppdet_eval.engines.graph import Value
-from ppdet_eval.engines.model_json import program_text, variable_name
-from ppdet_eval.engines.parts import Part
-from ppdet_eval.engines.program import Program
-from ppdet_eval.errors import EvalError, InputError
+from ppdet_eval.arrays import Array
+from ppdet_eval.engines.planning import Part
+from ppdet_eval.errors import EvalError, InputError, paddle_reason
+from ppdet_eval.graph.conversion import format_version
+from ppdet_eval.graph.framework import LOGS_TO_STDERR, exact_arithmetic, paddle
+from ppdet_eval.graph.model_json import program_text, variable_name
+from ppdet_eval.graph.operators import Value
+from ppdet_eval.graph.program import Program
 
 core = paddle.base.core
 _BUILDING = threading.Lock()  # Paddle builds an executor, and its first run, on global tables
@@ -51,12 +51,13 @@ class PaddleStage:
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
         try:
-            try:
-                executor, scope = self._idle.get_nowait()
-            except queue.Empty:
-                with _BUILDING, _without_log_lines():
-                    return self._run(*self._build(), arrays)
-            return self._run(executor, scope, arrays)
+            with exact_arithmetic:
+                try:
+                    executor, scope = self._idle.get_nowait()
+                except queue.Empty:
+                    with _BUILDING, _without_log_lines():
+                        return self._run(*self._build(), arrays)
+                return self._run(executor, scope, arrays)
         except MemoryError:
             raise EvalError("Paddle ran out of memory. Lower threads or the batch size.") from None
         except Exception as error:  # Paddle raises many kinds

@@ -1,13 +1,27 @@
 """Cuts a graph into parts that ncnn and Paddle run in turn."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
-from ppdet_eval.engines.engine import Array
-from ppdet_eval.engines.graph import Graph, Operator, Value, needed_for
+from ppdet_eval.arrays import Array
+from ppdet_eval.engines.bands import find_stem
 from ppdet_eval.engines.lowering import lower
-from ppdet_eval.engines.lowering.step import Context, Step
-from ppdet_eval.engines.parts import Part, ncnn_parts
+from ppdet_eval.engines.lowering.rule import Chain, Context, Reach
+from ppdet_eval.graph.operators import Graph, Operator, Value, needed_for
+
+_WEIGHTS_IN_A_PART = 8_000_000  # loading a part holds two more copies of its weights
+
+
+@dataclass(frozen=True)
+class Part:
+    """It holds either `chains` for ncnn or `operators` for Paddle."""
+
+    inputs: Sequence[Value]
+    outputs: Sequence[Value]
+    chains: Sequence[Chain] = ()
+    operators: Sequence[Operator] = ()
+    reach: Reach | None = None  # of a stem, which may run in bands
 
 
 def plan(graph: Graph, weights: Mapping[str, Array]) -> list[Part]:
@@ -17,21 +31,22 @@ def plan(graph: Graph, weights: Mapping[str, Array]) -> list[Part]:
     return planner.parts()
 
 
-def plan_for_paddle(graph: Graph) -> list[Part]:
+def one_part(graph: Graph) -> list[Part]:
+    """The plan in which Paddle runs it all."""
     return [Part(list(graph.inputs.values()), graph.outputs, operators=graph.operators)]
 
 
 class _Planner:
     """Paddle takes the even turns and ncnn the odd ones.
 
-    A step takes the first turn at which its inputs are ready. Paddle's operators keep their order,
+    A chain takes the first turn at which its inputs are ready. Paddle's operators keep their order,
     since some of them change a value in place.
     """
 
     def __init__(self, graph: Graph, weights: Mapping[str, Array]) -> None:
         self._graph, self._context = graph, Context(graph, weights)
         self._ready: defaultdict[Value, int] = defaultdict(int)  # the turn that computes it
-        self._steps: defaultdict[int, list[Step]] = defaultdict(list)
+        self._chains: defaultdict[int, list[Chain]] = defaultdict(list)
         self._operators: defaultdict[int, list[Operator]] = defaultdict(list)
         self._repeatable = {
             operator for operator in graph.operators if self._is_repeatable(operator)
@@ -66,9 +81,9 @@ class _Planner:
             if position in spans:
                 paddle_turn = last_turn + last_turn % 2
                 span_end = max(span_end, spans[position])
-            if position > span_end and (step := self._place_on_ncnn(operator)):
-                fused.update(step.operators)
-                last_turn = max(last_turn, self._ready[step.output])
+            if position > span_end and (chain := self._place_on_ncnn(operator)):
+                fused.update(chain.operators)
+                last_turn = max(last_turn, self._ready[chain.output])
                 continue
             turn = max([paddle_turn, *(self._ready[value] for value in self._reads(operator))])
             paddle_turn = turn + turn % 2
@@ -76,16 +91,16 @@ class _Planner:
             self._operators[paddle_turn].append(operator)
             self._ready.update(dict.fromkeys(operator.outputs, paddle_turn))
 
-    def _place_on_ncnn(self, operator: Operator) -> Step | None:
-        step = lower(operator, self._context)
-        if not step:
+    def _place_on_ncnn(self, operator: Operator) -> Chain | None:
+        chain = lower(operator, self._context)
+        if not chain:
             return None
-        turn = max(self._ready[value] for value in step.inputs)
-        if turn % 2 == 0 and not step.is_heavy:
+        turn = max(self._ready[value] for value in chain.inputs)
+        if turn % 2 == 0 and not chain.is_heavy:
             return None
-        self._ready[step.output] = turn | 1
-        self._steps[turn | 1].append(step)
-        return step
+        self._ready[chain.output] = turn | 1
+        self._chains[turn | 1].append(chain)
+        return chain
 
     def _unbreakable_spans(self, operators: Sequence[Operator]) -> dict[int, int]:
         """First to last position: a list, or a value changed in place, cannot leave its part."""
@@ -114,9 +129,9 @@ class _Planner:
         """Found from the last to the first, so that each knows what the later ones need."""
         needed = set(self._graph.outputs)
         parts: list[Part] = []
-        for turn in sorted({*self._steps, *self._operators}, reverse=True):
+        for turn in sorted({*self._chains, *self._operators}, reverse=True):
             if turn % 2:
-                found = ncnn_parts(self._steps[turn], needed)
+                found = _ncnn_parts(self._chains[turn], needed)
             else:
                 found = [self._paddle_part(self._operators[turn], needed)]
             found = [part for part in found if part.outputs]
@@ -150,3 +165,59 @@ def _lists_unpacked_early(graph: Graph) -> list[Operator]:
         return positions[operator]
 
     return sorted(graph.operators, key=place)
+
+
+def _ncnn_parts(chains: Sequence[Chain], needed: set[Value]) -> list[Part]:
+    """Parts, in running order, that compute whichever `needed` values the chains give."""
+    parts = []
+    for group in _connected(_needed_chains(chains, needed)):
+        stem = find_stem(group, needed)
+        start = stem.chain_count if stem else 0
+        pieces = [(group[:start], stem.reach)] if stem else []
+        for piece, reach in [*pieces, *((piece, None) for piece in _by_weight(group[start:]))]:
+            own = {chain.output for chain in piece}
+            reads = dict.fromkeys(value for chain in piece for value in chain.inputs)
+            wanted = needed.union(*(chain.inputs for chain in group if chain.output not in own))
+            outputs = [chain.output for chain in piece if chain.output in wanted]
+            inputs = [value for value in reads if value not in own]
+            parts.append(Part(inputs, outputs, chains=piece, reach=reach))
+    return parts
+
+
+def _needed_chains(chains: Sequence[Chain], needed: set[Value]) -> list[Chain]:
+    wanted, kept = set(needed), []
+    for chain in reversed(chains):
+        if chain.output in wanted:
+            wanted.update(chain.inputs)
+            kept.append(chain)
+    return kept[::-1]
+
+
+def _by_weight(chains: Sequence[Chain]) -> Iterator[Sequence[Chain]]:
+    start = weight_count = 0
+    for index, chain in enumerate(chains):
+        if chain.weight_count and weight_count > _WEIGHTS_IN_A_PART:
+            yield chains[start:index]
+            start, weight_count = index, 0
+        weight_count += chain.weight_count
+    if chains:
+        yield chains[start:]
+
+
+def _connected(chains: Sequence[Chain]) -> Iterable[list[Chain]]:
+    """Groups that exchange no values, and so may differ in their number of samples."""
+    parent = {chain.output: chain.output for chain in chains}
+
+    def root(value: Value) -> Value:
+        while parent[value] != value:
+            value = parent[value]
+        return value
+
+    for chain in chains:
+        for value in chain.inputs:
+            if value in parent:
+                parent[root(chain.output)] = root(value)
+    groups = defaultdict(list)
+    for chain in chains:
+        groups[root(chain.output)].append(chain)
+    return groups.values()

@@ -1,6 +1,7 @@
 """The software and the hardware that compute. This file imports no Paddle on a CPU build."""
 
 import os
+import platform
 import sys
 from functools import cache
 from importlib import metadata
@@ -13,6 +14,7 @@ from ppdet_eval.files import digest_of
 from ppdet_eval.machine import thread_count
 
 _PACKAGE = Path(__file__).parent.parent
+_PROCESSOR_FIELDS = ("vendor_id", "model name", "flags", "Features", "CPU part")
 _LIBRARIES = ("numpy", "ncnn", "onnxruntime")
 _FAMILIES = ("paddlepaddle", "paddle_custom", "opencv")  # each comes in builds of several names
 
@@ -26,7 +28,6 @@ class Runtime(msgspec.Struct, frozen=True):
     batch_size: int
     versions: dict[str, str]
     code_digest: str
-    cache_dir: str | None = None  # for what is slow to find out again, such as a passed check
 
     @property
     def key(self) -> str:
@@ -34,7 +35,7 @@ class Runtime(msgspec.Struct, frozen=True):
         is_cpu = self.device == "cpu"
         threads = self.threads if is_cpu and self.engine == "paddle" else 0
         essence = msgspec.structs.replace(
-            self, threads=threads, batch_size=0 if is_cpu else self.batch_size, cache_dir=None
+            self, threads=threads, batch_size=0 if is_cpu else self.batch_size
         )
         return digest_of(msgspec.json.encode(essence))
 
@@ -53,7 +54,7 @@ def paddle_device() -> str:
     """The kind of device that Paddle computes on. Its CPU build is not imported to ask."""
     if "paddle" not in sys.modules and _has_only_the_cpu_build():
         return "cpu"
-    from ppdet_eval.engines.framework import paddle
+    from ppdet_eval.graph.framework import paddle
 
     return str(paddle.get_device()).partition(":")[0]
 
@@ -68,7 +69,7 @@ def _has_only_the_cpu_build() -> bool:
 def gpu_count() -> int:
     if paddle_device() != "gpu":
         return 0
-    from ppdet_eval.engines.framework import paddle
+    from ppdet_eval.graph.framework import paddle
 
     return int(paddle.device.cuda.device_count())
 
@@ -77,6 +78,16 @@ def gpu_count() -> int:
 def code_digest(package: Path = _PACKAGE) -> str:
     """Of every source file, so that no move of code can take it out of the store's key."""
     return digest_of(*(path.read_bytes() for path in sorted(package.rglob("*.py"))))
+
+
+@cache
+def processor() -> str:
+    """Its model and instruction sets, by which ncnn chooses its kernels."""
+    try:
+        first_core = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
+    except OSError:
+        return f"{platform.node()} {platform.machine()} {platform.processor()}"
+    return "\n".join(line for line in first_core.splitlines() if line.startswith(_PROCESSOR_FIELDS))
 
 
 @cache

@@ -5,8 +5,8 @@ import msgspec
 from ppdet_eval.analysis.inventory import Inventory, small_objects_note, take_inventory
 from ppdet_eval.config.schema import Config, as_list
 from ppdet_eval.data.dataset import require_truth, survey_dataset
-from ppdet_eval.detectors.discovery import expected_input_hw
 from ppdet_eval.errors import ManyProblems, Problems
+from ppdet_eval.models.discovery import expected_input_hw
 
 
 def run_check(config: Config) -> Inventory:

@@ -8,20 +8,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ppdet_eval.config.schema import Config, as_list
-from ppdet_eval.config.variants import label_of
+from ppdet_eval.config.usage import label_of
 from ppdet_eval.data.dataset import Dataset
 from ppdet_eval.data.saved import SavedPredictions
 from ppdet_eval.errors import InputError, did_you_mean, some_of
 from ppdet_eval.files import natural_key, readable
-from ppdet_eval.paths import name_uniquely, without_suffix
+from ppdet_eval.paths import name_uniquely, place_of, without_suffix
 from ppdet_eval.progress import Progress
 
 if TYPE_CHECKING:
     from ppdet_eval.detectors.base import ModelSource
-    from ppdet_eval.detectors.models import Model
+    from ppdet_eval.models.discovery import Model
 
 _EPOCH = re.compile(r"(?:epoch|(?<![a-z])ep)[ _=-]?(\d{1,9})|(?:^|[ _-])(\d{1,9})$", re.IGNORECASE)
-_NAMED_BY_THEIR_FOLDER = ("model", "inference")  # as in epoch_10/model.pdparams
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +44,7 @@ class Contender:
 def named(contenders: list[Contender]) -> list[Contender]:
     """With their names, runs and epochs, in natural order. A baseline comes last."""
     paths = list(dict.fromkeys(each.path for each in contenders if not each.is_baseline))
-    places = {each.path: _place_of(each.path) for each in contenders}
+    places = {each.path: place_of(each.path) for each in contenders}
     runs = {
         folder: name for name, folder in name_uniquely([*{places[p].parent for p in paths}]).items()
     }
@@ -91,14 +90,6 @@ def check_compared_names(compare: tuple[str, str] | None, contenders: list[Conte
             raise InputError(
                 f"compare: nothing here is called {name!r}.{did_you_mean(name, known)}"
             )
-
-
-def _place_of(path: Path) -> Path:
-    """The file or the folder that a training run wrote for one checkpoint."""
-    place = Path(os.path.abspath(path))
-    while without_suffix(place.name) in _NAMED_BY_THEIR_FOLDER and place.parent.name:
-        place = place.parent
-    return place
 
 
 def _epoch_of(place: Path) -> int | None:

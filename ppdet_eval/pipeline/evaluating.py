@@ -19,13 +19,13 @@ from ppdet_eval.files import digest_of
 from ppdet_eval.metrics.matching import Matches
 from ppdet_eval.metrics.protocols import Protocol
 from ppdet_eval.output_folder import OutputFolder, ScratchFile
-from ppdet_eval.pipeline import __version__
 from ppdet_eval.pipeline.contenders import Contender
 from ppdet_eval.pipeline.ranking import Ranking, judge_gate, verdict
 from ppdet_eval.pipeline.scoreboard import Scoreboard
 from ppdet_eval.report.csv_files import as_csv, csv_files, ranked_detections
 from ppdet_eval.report.style import notes_on_fonts
 from ppdet_eval.results import DatasetSummary, Evaluation, Findings, as_json, baseline_of
+from ppdet_eval.version import __version__
 
 _THRESHOLD_WITHOUT_HITS = 0.5
 

@@ -12,18 +12,17 @@ from ppdet_eval.arrays import Floats, Pixels, run_slices
 from ppdet_eval.boxes import Detections
 from ppdet_eval.config.schema import Config, as_list
 from ppdet_eval.data.class_names import read_classes
+from ppdet_eval.data.dataset_files import images_to_infer
 from ppdet_eval.data.export import infer_json
 from ppdet_eval.data.images import ImageInfo
 from ppdet_eval.data.thresholds import read_score_thresholds
-from ppdet_eval.data.unlabelled import images_to_infer
-from ppdet_eval.detectors.base import sharing
-from ppdet_eval.detectors.models import Model
 from ppdet_eval.errors import CheckpointError, InputError, Problems, some_of
-from ppdet_eval.inference.local_runner import LocalRunner
-from ppdet_eval.inference.tasks import TaskUpdate
+from ppdet_eval.models.discovery import Model
+from ppdet_eval.models.routes import choose_route
 from ppdet_eval.output_folder import OutputFolder, ScratchFile
 from ppdet_eval.paths import name_uniquely
-from ppdet_eval.pipeline.models import find_weights, predictor_for, with_classes_of
+from ppdet_eval.pipeline.models import find_weights, open_predictor, with_classes_of, workspace_for
+from ppdet_eval.prediction.runner import LocalRunner, TaskUpdate
 from ppdet_eval.progress import Progress
 from ppdet_eval.report.style import notes_on_fonts
 from ppdet_eval.results import Inference
@@ -31,10 +30,8 @@ from ppdet_eval.results import Inference
 _THREADS = 4
 
 
-@sharing()
 def run_infer(config: Config, progress: Progress, in_hand: Sequence[object] = ()) -> Inference:
     model, classes, images = _read_model_and_images(config, in_hand)
-    source = model.source(model.read_digest(), config, classes)
     threshold = read_score_thresholds(config.draw_threshold, classes, "draw_threshold")
     thresholds = np.full(len(classes), threshold)
     to_draw = images if config.draw else {}
@@ -44,15 +41,18 @@ def run_infer(config: Config, progress: Progress, in_hand: Sequence[object] = ()
     output.claim(["infer.json"])
     _claim_pictures(to_draw, output)
 
-    with output, closing(_Drawer(to_draw, classes, thresholds, output)) as drawer:
-        runner = LocalRunner(originals=drawer.originals if config.draw else None)
-        with predictor_for(config, len(classes), runner, output, progress) as predictor:
-            ((_, answer),) = predictor.predict([source], list(images.values()), drawer.draw_new)
-        if isinstance(answer, CheckpointError):
-            raise answer
-        found = answer.detections
-        pictures = drawer.draw_the_rest(found, progress)
-        output.publish({**pictures, "infer.json": infer_json(list(images), found)})
+    with workspace_for(config, "infer") as workspace:
+        ordered = list(images.values())
+        source = choose_route(model, model.read_digest(), config, classes, ordered[0], workspace)
+        with output, closing(_Drawer(to_draw, classes, thresholds, output)) as drawer:
+            runner = LocalRunner(workspace, originals=drawer.originals if config.draw else None)
+            with open_predictor(config, len(classes), runner, output, progress) as predictor:
+                ((_, answer),) = predictor.predict([source], ordered, drawer.draw_new)
+            if isinstance(answer, CheckpointError):
+                raise answer
+            found = answer.detections
+            pictures = drawer.draw_the_rest(found, progress)
+            output.publish({**pictures, "infer.json": infer_json(list(images), found)})
 
     counts = np.bincount(
         found.label[found.score >= thresholds[found.label]], minlength=len(classes)
@@ -135,7 +135,8 @@ class _Drawer:
             self._painter = Painter(classes)
         self._thresholds, self._output = thresholds, output
         self._threads = ThreadPoolExecutor(_THREADS)
-        self._drawn: dict[str, Future[ScratchFile]] = {}  # by name
+        self._drawn: dict[str, Future[ScratchFile]] = {}  # these two by name
+        self._shown: dict[str, Detections] = {}
         self._unfinished: deque[Future[ScratchFile]] = deque()
         self._name_of = {image.key: name for name, image in images.items()}
 
@@ -148,21 +149,32 @@ class _Drawer:
                     self._start(self._name_of[key], found, pixels)
 
     def draw_the_rest(self, found: Detections, progress: Progress) -> dict[str, ScratchFile]:
-        """Draws copies, and what came from the store or a cluster. Returns all the pictures."""
+        """Draws copies, what came from the store or a cluster, and what a shortcut got wrong.
+
+        Returns all the pictures.
+        """
         parts = run_slices(np.bincount(found.image, minlength=len(self._images)))
-        progress.begin("Drawing", len(self._images) - len(self._drawn))
-        for name, rows in zip(self._images, parts, strict=False):
-            if name not in self._drawn:
-                self._start(name, found[rows], None)
-                progress.advance()
+        by_name = {name: found[rows] for name, rows in zip(self._images, parts, strict=False)}
+        left = [name for name, final in by_name.items() if not self._shows(name, final)]
+        progress.begin("Drawing", len(left))
+        for name in left:
+            self._start(name, by_name[name], None)
+            progress.advance()
         return {_picture_name(name): self._drawn[name].result() for name in self._images}
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
 
+    def _shows(self, name: str, found: Detections) -> bool:
+        return name in self._shown and all(
+            np.array_equal(getattr(self._shown[name], column), getattr(found, column))
+            for column in ("label", "score", "box")
+        )
+
     def _start(self, name: str, found: Detections, pixels: Pixels | None) -> None:
         if len(self._unfinished) >= _THREADS:  # each holds a whole image
             self._unfinished.popleft().result()
+        self._shown[name] = found
         self._drawn[name] = self._threads.submit(self._draw, self._images[name], found, pixels)
         self._unfinished.append(self._drawn[name])
 

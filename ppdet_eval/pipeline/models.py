@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,23 +13,24 @@ from ppdet_eval.analysis.race import race
 from ppdet_eval.arrays import Ints
 from ppdet_eval.boxes import Detections
 from ppdet_eval.config.schema import Config, as_list
-from ppdet_eval.config.variants import variants_of
+from ppdet_eval.config.usage import variants_of
 from ppdet_eval.data.dataset import Dataset
 from ppdet_eval.data.images import ImageInfo
 from ppdet_eval.data.saved import HIGH_SCORE_THRESHOLD
 from ppdet_eval.detectors.base import ModelSource
-from ppdet_eval.detectors.discovery import find_models, models_in_hand, require_honoured
-from ppdet_eval.detectors.models import Model
-from ppdet_eval.errors import CheckpointError, InputError
-from ppdet_eval.inference.local_runner import LocalRunner
-from ppdet_eval.inference.predictor import Predictions, Predictor, open_predictor
-from ppdet_eval.inference.store import Store
+from ppdet_eval.engines.workspace import Workspace
+from ppdet_eval.errors import CheckpointError, EvalError, InputError
 from ppdet_eval.metrics.matching import Matches
-from ppdet_eval.output_folder import OutputFolder
+from ppdet_eval.models.discovery import Model, find_models, models_in_hand, require_honoured
+from ppdet_eval.models.routes import choose_route
+from ppdet_eval.output_folder import PRIVATE_FOLDER, OutputFolder, output_path
 from ppdet_eval.pipeline.contenders import Contender, require_one_baseline, rivals_of
 from ppdet_eval.pipeline.evaluating import ModelFacts
 from ppdet_eval.pipeline.ranking import Ranking
 from ppdet_eval.pipeline.scoreboard import PredictionSet, Scoreboard
+from ppdet_eval.prediction.predictor import Predictions, Predictor
+from ppdet_eval.prediction.runner import LocalRunner, Runner, TaskSettings
+from ppdet_eval.prediction.store import Store
 from ppdet_eval.progress import Progress
 
 _HASHING_THREADS = 4
@@ -58,7 +59,9 @@ def with_classes_of(models: list[Model], config: Config) -> Config:
     return config
 
 
-def contenders_for(models: list[Model], config: Config, classes: list[str]) -> list[Contender]:
+def contenders_for(
+    models: list[Model], config: Config, dataset: Dataset, workspace: Workspace
+) -> list[Contender]:
     """One for each model and variant. One that cannot run has a `refusal`."""
     with ThreadPoolExecutor(_HASHING_THREADS) as threads:
         digests = [threads.submit(model.read_digest) for model in models]
@@ -67,7 +70,7 @@ def contenders_for(models: list[Model], config: Config, classes: list[str]) -> l
         for varied, variant in variants_of(config):
             contender = Contender(path=model.path, varied=varied, model=model)
             try:
-                source = model.source(digest.result(), variant, classes)
+                source = _source_of(model, digest.result(), variant, dataset, workspace)
             except InputError as error:
                 contenders.append(replace(contender, refusal=str(error)))
             else:
@@ -77,21 +80,49 @@ def contenders_for(models: list[Model], config: Config, classes: list[str]) -> l
     return contenders
 
 
-def model_baseline(models: list[Model], config: Config, dataset: Dataset) -> Contender:
+def _source_of(
+    model: Model, digest: str, config: Config, dataset: Dataset, workspace: Workspace
+) -> ModelSource:
+    first_image = dataset.images[dataset.names[0]]
+    return choose_route(model, digest, config, dataset.classes, first_image, workspace)
+
+
+def model_baseline(
+    models: list[Model], config: Config, dataset: Dataset, workspace: Workspace
+) -> Contender:
     """The released model runs as it was released, so `vary` does not reach it."""
     require_one_baseline([str(model.path) for model in models])
-    (baseline,) = contenders_for(models, config.with_values({"vary": {}}), dataset.classes)
+    (baseline,) = contenders_for(models, config.with_values({"vary": {}}), dataset, workspace)
     if baseline.refusal:
         raise InputError(f"baseline: {baseline.refusal}")
     return replace(baseline, is_baseline=True)
 
 
-def predictor_for(
-    config: Config, class_count: int, runner: LocalRunner, output: OutputFolder, progress: Progress
-) -> AbstractContextManager[Predictor]:
-    """With `store: false`, predictions last for this run only."""
-    store = Store((output.private if config.store else output.scratch) / "store", output.scratch)
-    return open_predictor(config, class_count, runner, store, output.private / "cache", progress)
+def workspace_for(config: Config, command: str) -> Workspace:
+    cache_dir = (output_path(config, command) / PRIVATE_FOLDER / "cache").absolute()
+    return Workspace(cache_dir, config.engine, config.threads, config.reader.batch_size)
+
+
+@contextmanager
+def open_predictor(
+    config: Config, class_count: int, local: LocalRunner, output: OutputFolder, progress: Progress
+) -> Iterator[Predictor]:
+    """`local` does the work unless the config names a cluster."""
+    runner: Runner = local
+    if config.cluster:
+        from ppdet_eval.prediction.cluster import ClusterRunner
+
+        runner = ClusterRunner(config, local.workspace.cache_dir, progress)
+    for_this_run = Store(output.scratch / "store", output.scratch)
+    store = Store(output.private / "store", output.scratch) if config.store else for_this_run
+    settings = TaskSettings(class_count, config.reader.workers)
+    with closing(runner):
+        predictor = Predictor(settings, runner, store, for_this_run, local.workspace, progress)
+        try:
+            yield predictor
+        finally:
+            with suppress(EvalError):  # whatever ended the run is the error to report
+                predictor.save()
 
 
 def _images_of(dataset: Dataset, indices: Iterable[int] | None = None) -> list[ImageInfo]:
@@ -162,7 +193,8 @@ def _prediction_set(
     return PredictionSet(
         load_detections=lambda: predictor.load(source, images).detections,
         model_notes=predictions.notes,
-        engine_name=predictions.engine_name,
+        engine_names=predictions.engine_names,
+        route=predictions.route,
         ms_per_image=predictions.ms_per_image,
         capped_images=predictions.capped_images,
     )
@@ -174,7 +206,7 @@ def model_facts(
     advice = _advice(ranking, board, predictor)  # first, since its passes are reported
     ran = [scored.predictions for scored in board.scored.values()]
     model_notes = [note for each in ran for note in each.model_notes]
-    engines = dict.fromkeys(each.engine_name for each in ran if each.engine_name)
+    engines = dict.fromkeys(name for each in ran for name in each.engine_names)
     settings = [each.source.settings() for each in contenders if each.source] or [{}]
     return ModelFacts(
         refused={each.name: each.refusal for each in contenders if each.refusal},
@@ -200,7 +232,7 @@ def _advice(ranking: Ranking, board: Scoreboard, predictor: Predictor) -> list[A
     def predict(settings: dict[str, Any], images: Ints) -> Detections | None:
         try:
             config = board.config.with_values(best.varied | settings)
-            other = model.source(source.digest, config, dataset.classes)
+            other = _source_of(model, source.digest, config, dataset, predictor.workspace)
         except InputError:
             return None
         return predictor.try_out(other, _images_of(dataset, images))

@@ -122,6 +122,7 @@ def _result(
     return Result(
         **identity,
         **msgspec.structs.asdict(scored.scores),
+        route=scored.predictions.route,
         ms_per_image=scored.predictions.ms_per_image,
         standing="baseline" if original.is_baseline else standings.get(contender.key),
         interval=interval,

@@ -35,7 +35,8 @@ class PredictionSet:
     names_its_classes: bool = False
     notes: Sequence[str] = ()
     model_notes: Sequence[str] = ()  # on how the model ran, which matter whoever wins
-    engine_name: str | None = None
+    engine_names: Sequence[str] = ()
+    route: str | None = None
     ms_per_image: float | None = None
     capped_images: Mapping[str, Ints] = field(default_factory=dict)
 

@@ -63,7 +63,7 @@ def _read_labels(config: Config) -> Dataset:
 
 
 def _refuse_a_model_as_baseline(place: str) -> None:
-    from ppdet_eval.detectors.discovery import models_among
+    from ppdet_eval.models.discovery import models_among
 
     if models_among(place):
         raise InputError(

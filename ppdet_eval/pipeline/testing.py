@@ -10,12 +10,9 @@ from ppdet_eval.config.schema import Config, as_list
 from ppdet_eval.data.dataset import Dataset, load_dataset, require_truth
 from ppdet_eval.data.export import infer_json
 from ppdet_eval.data.saved import SavedPredictions
-from ppdet_eval.detectors.base import sharing
-from ppdet_eval.detectors.discovery import models_among
-from ppdet_eval.detectors.models import Model
+from ppdet_eval.engines.workspace import Workspace
 from ppdet_eval.errors import ManyProblems, Problems
-from ppdet_eval.inference.local_runner import LocalRunner
-from ppdet_eval.inference.predictor import Predictor
+from ppdet_eval.models.discovery import Model, models_among
 from ppdet_eval.output_folder import OutputFolder, ScratchFile, output_path
 from ppdet_eval.paths import files_under
 from ppdet_eval.pipeline.contenders import (
@@ -33,12 +30,15 @@ from ppdet_eval.pipeline.models import (
     find_weights,
     model_baseline,
     model_facts,
+    open_predictor,
     predict_and_score,
-    predictor_for,
     with_classes_of,
+    workspace_for,
 )
 from ppdet_eval.pipeline.ranking import rank
 from ppdet_eval.pipeline.scoreboard import Scoreboard, score_saved
+from ppdet_eval.prediction.predictor import Predictor
+from ppdet_eval.prediction.runner import LocalRunner
 from ppdet_eval.progress import Progress
 from ppdet_eval.results import Evaluation
 
@@ -71,28 +71,32 @@ class Inputs:
         return sorted(map(Path, files - images))
 
 
-@sharing()
 def run_test(config: Config, progress: Progress, in_hand: Sequence[object] = ()) -> Evaluation:
-    inputs = read_inputs(config, in_hand)
-    config, classes = inputs.config, inputs.dataset.classes
-    contenders = named(
-        with_baseline(contenders_for(inputs.models, config, classes), inputs.baseline)
-    )
-    check_compared_names(config.compare, contenders)
-    require_a_contender(contenders)
-    board = new_scoreboard(inputs)
-    output = claim_output(inputs, contenders)
+    with workspace_for(config, "test") as workspace:
+        inputs = read_inputs(config, workspace, in_hand)
+        config, dataset = inputs.config, inputs.dataset
+        contenders = contenders_for(inputs.models, config, dataset, workspace)
+        contenders = named(with_baseline(contenders, inputs.baseline))
+        check_compared_names(config.compare, contenders)
+        require_a_contender(contenders)
+        board = new_scoreboard(inputs)
+        output = claim_output(inputs, contenders)
 
-    runner = LocalRunner(reuse_images=len(contenders) > 1)
-    with output, predictor_for(config, len(classes), runner, output, progress) as predictor:
-        if config.find_best is not False:
-            contenders = drop_losers(contenders, predictor, board)
-        finished = {each.name: each for each in predict_and_score(contenders, predictor, board)}
-        contenders = [finished.get(each.name, each) for each in contenders]
-        return conclude(contenders, board, predictor, output)
+        runner = LocalRunner(workspace, reuse_images=len(contenders) > 1)
+        with (
+            output,
+            open_predictor(config, len(dataset.classes), runner, output, progress) as predictor,
+        ):
+            if config.find_best is not False:
+                contenders = drop_losers(contenders, predictor, board)
+            finished = {each.name: each for each in predict_and_score(contenders, predictor, board)}
+            contenders = [finished.get(each.name, each) for each in contenders]
+            return conclude(contenders, board, predictor, output)
 
 
-def read_inputs(config: Config, in_hand: Sequence[object] = (), may_wait: bool = False) -> Inputs:
+def read_inputs(
+    config: Config, workspace: Workspace, in_hand: Sequence[object] = (), may_wait: bool = False
+) -> Inputs:
     """With `may_wait`, there need be no checkpoint yet."""
     problems, models = Problems(), []
     with problems.catching():
@@ -105,7 +109,8 @@ def read_inputs(config: Config, in_hand: Sequence[object] = (), may_wait: bool =
     if not config.baseline:
         return Inputs(config, dataset, models, None, None)
     if released := models_among(config.baseline):
-        return Inputs(config, dataset, models, model_baseline(released, config, dataset), None)
+        baseline = model_baseline(released, config, dataset, workspace)
+        return Inputs(config, dataset, models, baseline, None)
     saved = read_baseline(config, dataset)
     return Inputs(config, dataset, models, contenders_of(saved, is_baseline=True)[0], saved)
 

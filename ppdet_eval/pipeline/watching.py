@@ -4,28 +4,26 @@ import json
 import os
 import time
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ppdet_eval.config.schema import KEYS, Config, as_list
+from ppdet_eval.config.usage import VARIABLE_KEYS
 from ppdet_eval.config.values import flattened
-from ppdet_eval.config.variants import VARIABLE_KEYS
 from ppdet_eval.data.saved import SavedPredictions
-from ppdet_eval.detectors.base import sharing
-from ppdet_eval.detectors.models import Model
 from ppdet_eval.errors import InputError, count_of
-from ppdet_eval.inference.local_runner import LocalRunner
-from ppdet_eval.inference.predictor import Predictor
+from ppdet_eval.models.discovery import Model
 from ppdet_eval.output_folder import OutputFolder, ScratchFile
 from ppdet_eval.pipeline.contenders import Contender, check_compared_names, named, with_baseline
 from ppdet_eval.pipeline.evaluating import summary_of
 from ppdet_eval.pipeline.models import (
     contenders_for,
     find_weights,
+    open_predictor,
     predict_and_score,
-    predictor_for,
+    workspace_for,
 )
 from ppdet_eval.pipeline.scoreboard import Scoreboard, prediction_set
 from ppdet_eval.pipeline.testing import (
@@ -36,6 +34,8 @@ from ppdet_eval.pipeline.testing import (
     prediction_file_of,
     read_inputs,
 )
+from ppdet_eval.prediction.predictor import Predictor
+from ppdet_eval.prediction.runner import LocalRunner
 from ppdet_eval.progress import Progress
 from ppdet_eval.results import Evaluation
 
@@ -50,14 +50,14 @@ def run_watch(config: Config, progress: Progress) -> Generator[Evaluation, None,
     """Never ends. A file is read once it has stopped changing, and again if it changes later."""
     if config.find_best is not False:
         raise InputError("find_best needs every checkpoint at the start, so it cannot watch.")
-    inputs = read_inputs(config, may_wait=True)
-    output = claim_output(inputs, [])
-    runner, class_count = LocalRunner(reuse_images=True), len(inputs.dataset.classes)
-    with (
-        sharing(),
-        output,
-        predictor_for(inputs.config, class_count, runner, output, progress) as predictor,
-    ):
+    with ExitStack() as run:
+        workspace = run.enter_context(workspace_for(config, "test"))
+        inputs = read_inputs(config, workspace, may_wait=True)
+        output = run.enter_context(claim_output(inputs, []))
+        runner, class_count = LocalRunner(workspace, reuse_images=True), len(inputs.dataset.classes)
+        predictor = run.enter_context(
+            open_predictor(inputs.config, class_count, runner, output, progress)
+        )
         watch = _Watch(inputs, predictor, output, progress)
         so_far = count_of(len(inputs.models), "checkpoint")
         progress.say(
@@ -92,7 +92,9 @@ class _Watch:
         """Yields the results after each model that had to run, and once for those that did not."""
         has_news = _LABELS in changed and self._read_labels_again()
         models = [each for each in changed if each]
-        new = contenders_for(models, self.inputs.config, self.inputs.dataset.classes)
+        new = contenders_for(
+            models, self.inputs.config, self.inputs.dataset, self._predictor.workspace
+        )
         for model in models:
             self._by_path[model.path] = [each for each in new if each.path == model.path]
         has_news |= any(each.key in self._board.scored for each in new)
@@ -140,7 +142,7 @@ class _Watch:
 
     def _read_labels_again(self) -> bool:
         try:
-            inputs = read_inputs(self.inputs.config, may_wait=True)
+            inputs = read_inputs(self.inputs.config, self._predictor.workspace, may_wait=True)
         except InputError as error:
             self._progress.say(f"{error} The labels will be read again when they change.")
             return False
@@ -202,7 +204,9 @@ class _EarlierResults:
                     places, board.dataset, board.config, Progress(), grow=False
                 )
                 predictions = prediction_set(saved, *saved.sets)
-                predictions = replace(predictions, ms_per_image=result.get("ms_per_image"))
+                predictions = replace(
+                    predictions, route=result.get("route"), ms_per_image=result.get("ms_per_image")
+                )
                 board.add(key, predictions, predictions.load_detections())
             contenders.append(Contender(path=path, sha256=result["sha256"], key=key, varied=varied))
         return contenders

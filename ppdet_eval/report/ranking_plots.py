@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from ppdet_eval.arrays import Floats
-from ppdet_eval.config.variants import label_of
+from ppdet_eval.config.usage import label_of
 from ppdet_eval.report.figures import new_figure
 from ppdet_eval.report.style import CLASS_COLOURS, FAINT, INK_ON_ANY_THEME, TIED
 from ppdet_eval.report.text import percent, shortened

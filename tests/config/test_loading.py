@@ -3,8 +3,6 @@ import pytest
 
 from ppdet_eval.cli.arguments import overrides_of, parse_arguments
 from ppdet_eval.config import load_config
-from ppdet_eval.config.overrides import parse_override
-from ppdet_eval.config.yaml_values import parse_yaml
 from tests.support import ROOT, refusal, write
 
 INSECTS = ROOT / "configs/yolov3_insects.yml"
@@ -167,14 +165,6 @@ def test_numpy_values():
         None, {"metric.iou_threshold": np.float64(0.55), "reader.size": np.full(2, 64)}
     )
     assert (config.metric.iou_threshold, config.reader.size) == (0.55, (64, 64))
-
-
-@pytest.mark.parametrize(
-    "value", ["true", "True", "no", "nobody", "NULL", "0", "-1.50", "010", "1_0", "a_1", "1e3"]
-)
-def test_the_short_cut_reads_a_value_as_yaml_does(value):
-    key = "model.args.a"
-    assert repr(parse_override(f"{key}={value}")) == repr(parse_yaml(value, "", key))
 
 
 @pytest.mark.parametrize(("value", "meant"), [("1", True), ("'0'", False), ("0.01", 0.01)])

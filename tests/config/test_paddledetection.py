@@ -114,12 +114,15 @@ def test_a_key_may_be_repeated_as_it_may_for_them():
         ("EvalDataset: !MyData {anno_path: a}", "MyData"),
         ("EvalDataset: {sample_num: few}", "EvalDataset.sample_num"),
         ("nms: {keep_top_k: 5}", "cannot hold nms.keep_top_k"),
-        ("epoch: !!python/object/apply:os.mkdir [made]", "not valid YAML"),
         ("epoch: &a [*a]", "past the limit"),
     ],
 )
 def test_what_cannot_be_scored_is_named(line, message):
     assert message in refusal(load, model=MODEL + line)
+
+
+def test_a_tag_for_python_builds_nothing():
+    assert load(model=MODEL + "epoch: !!python/object/apply:os.mkdir [made]").weights
     assert not os.path.exists("made")
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from ppdet_eval.config.schema import NmsSettings
-from ppdet_eval.detectors.suppression import multiclass_nms
+from ppdet_eval.detectors.nms import multiclass_nms
 
 
 @given(st.sampled_from([-1, 0, 3, 30]), st.sampled_from([-1, 0, 1, 8, 40]), st.integers(0, 999))

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from ppdet_eval import nms
 from ppdet_eval.config.schema import ModelSettings, NmsSettings
-from ppdet_eval.detectors.suppression import multiclass_nms
-from ppdet_eval.detectors.yolov3.decode import decode
-from ppdet_eval.engines.framework import paddle
+from ppdet_eval.detectors.nms import multiclass_nms
+from ppdet_eval.detectors.yolo_heads import decode_heads
+from ppdet_eval.graph.framework import paddle
 from tests.metrics.reference import boxes, iou
 
 
@@ -29,7 +29,7 @@ def test_decoding_agrees_with_yolo_box(least, rows, columns):
         for level, (head, mask) in enumerate(zip(heads, model.anchor_masks, strict=True))
     ]
     box, score = (np.concatenate([pair[k].numpy()[0] for pair in theirs]) for k in (0, 1))
-    ours, kept = decode(heads, model, (640, 480), least), score.any(axis=1)
+    ours, kept = decode_heads(heads, model, (640, 480), least), score.any(axis=1)
     np.testing.assert_allclose(ours[0], box[kept], atol=1e-3)
     np.testing.assert_allclose(ours[1].T, score[kept], atol=1e-6)
 

@@ -11,6 +11,7 @@ import pytest
 
 from ppdet_eval.config.schema import ReaderSettings
 from ppdet_eval.detectors.preprocessing import Preprocessing
+from ppdet_eval.models.ppdet.reader import EvalReader
 from tests.support import noise, refusal
 
 IMAGENET = {"NormalizeImage": {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}}
@@ -30,15 +31,14 @@ def inputs_of(preprocessing, height, width):
 
 READERS = [
     *([resize([96, 128], interp=interp), IMAGENET, PERMUTE] for interp in (0, 1, 3, 4)),
-    [resize([80, 133], True), UNSCALED, PERMUTE, {"PadBatch": {"pad_to_stride": 32}}],
-    [resize([80, 133], True), ONLY_SCALED, PERMUTE, {"PadBatch": {"pad_to_stride": -1}}],
-    [resize(96, True), {"Pad": {"size": 96}}, IMAGENET, PERMUTE],
-    [resize(96, True), {"Pad": {"size": 99, "fill_value": [114, 3, 0], "pad_mode": 1}}, PERMUTE],
-    [resize(96, True), IMAGENET, {"Pad": {"size": 96, "pad_mode": 2}}, PERMUTE],
-    [LETTERBOX, IMAGENET, PERMUTE],
-    [IMAGENET, resize([80, 133], True), PERMUTE],
-    [UNSCALED, PERMUTE],
+    [resize([80, 133]), UNSCALED, PERMUTE, {"PadBatch": {"pad_to_stride": 32}}],
+    [resize([80, 133]), ONLY_SCALED, PERMUTE, {"PadBatch": {"pad_to_stride": -1}}],
+    [resize([80, 96]), {"Pad": {"size": 96}}, IMAGENET, PERMUTE],
+    [resize(96), {"Pad": {"size": 99, "fill_value": [114, 3, 0], "pad_mode": 1}}, PERMUTE],
+    [resize([96, 70]), IMAGENET, {"Pad": {"size": 96, "pad_mode": 2}}, PERMUTE],
 ]
+# Only an export gives these to our steps.
+EXPORTED = [[LETTERBOX, IMAGENET, PERMUTE], [IMAGENET, resize(96), PERMUTE], [UNSCALED, PERMUTE]]
 SIZES_HW = [(120, 160), (64, 129), (192, 97), (96, 96), (160, 267), (31, 200)]
 THEIR_SIDE = """
 import cv2, json, sys, numpy as np
@@ -59,11 +59,14 @@ np.savez("theirs.npz", **results)
 def test_inputs_equal_those_of_paddledetections_readers():
     if not (python := os.environ.get("PPDET_EVAL_TRAINER_PYTHON")):
         pytest.skip("PPDET_EVAL_TRAINER_PYTHON names no Python with paddledet")
-    cases = [(steps, size) for steps in READERS for size in SIZES_HW]
+    cases = [(steps, size) for steps in READERS + EXPORTED for size in SIZES_HW]
     subprocess.run([python, "-c", THEIR_SIDE], input=json.dumps(cases).encode(), check=True)
     theirs = np.load("theirs.npz")
     for index, (steps, size) in enumerate(cases):
-        ours = inputs_of(Preprocessing.from_steps(steps, "reader_exact"), *size)
+        from_reader = EvalReader(steps).as_ours("rgb")
+        ours = inputs_of(
+            from_reader if steps in READERS else Preprocessing.from_steps(steps), *size
+        )
         resizes_floats = steps[0] is IMAGENET  # which OpenCV's versions round differently
         for key, value in ours.items():
             expected, tolerance = theirs[f"{index} {key}"], 1e-6 if resizes_floats else 0
@@ -71,23 +74,23 @@ def test_inputs_equal_those_of_paddledetections_readers():
 
 
 @pytest.mark.parametrize(
-    ("dialect", "size_hw", "im_shape", "scale_factor", "resized_hw"),
+    ("size_hw", "scale_factor", "resized_hw"),
     [
-        ("deploy", (160, 201), (80, 100), (0.5, 0.5), (80, 100)),
-        ("reader_exact", (160, 201), (80, 100.5), (0.5, 0.5), (80, 100)),
-        ("reader_rounded", (160, 201), (80, 101), (0.5, 0.5), (80, 100)),
-        ("reader", (160, 201), (80, 101), (0.5, 101 / 201), (80, 101)),
-        ("deploy", (320, 533), (80, 133), (0.25, 0.25), (80, 133)),
-        ("reader_rounded", (320, 533), (80, 133), (133 / 533,) * 2, (80, 133)),
-        ("deploy", (1, 532), (1, 133), (1, 0.25), (1, 133)),
+        ((160, 201), (0.5, 0.5), (80, 100)),
+        ((320, 533), (0.25, 0.25), (80, 133)),
+        ((320, 536), (133 / 536,) * 2, (79, 133)),
+        ((1, 532), (1, 0.25), (1, 133)),
     ],
 )
-def test_each_dialect_rounds_in_its_own_way(dialect, size_hw, im_shape, scale_factor, resized_hw):
-    steps = [resize([133, 80], True), PERMUTE]
-    inputs = inputs_of(Preprocessing.from_steps(steps, dialect), *size_hw)
+def test_a_kept_ratio_is_rounded_as_the_deploy_script_does(size_hw, scale_factor, resized_hw):
+    inputs = inputs_of(Preprocessing.from_steps([resize([133, 80], True), PERMUTE]), *size_hw)
     assert inputs["image"].shape == (1, 3, *resized_hw)
-    assert inputs["im_shape"].tolist() == [list(im_shape)]
+    assert inputs["im_shape"].tolist() == [list(resized_hw)]
     assert inputs["scale_factor"].tolist() == np.float32([scale_factor]).tolist()
+
+
+def test_a_reader_that_keeps_the_ratio_is_left_to_their_code():
+    assert EvalReader([resize(96, True), PERMUTE]).as_ours("rgb") is None
 
 
 @pytest.mark.parametrize("channel_order", ["rgb", "bgr"])

@@ -6,15 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ppdet_eval
-from benchmarks.workloads import write_mosaics
 from ppdet_eval.config import load_config
 from ppdet_eval.config.schema import SliceSettings
 from ppdet_eval.data.dataset import load_dataset
 from ppdet_eval.detectors.preprocessing import ResizedImage
-from ppdet_eval.detectors.slicing import sliced
-from ppdet_eval.detectors.tiles import merge_tiles, tile_boxes
-from ppdet_eval.engines.runtime import local_runtime
+from ppdet_eval.detectors.tiling import merge_tiles, sliced, tile_boxes
+from ppdet_eval.engines.workspace import Workspace
 from tests.support import SPOTS, bright_spots, read_json, refusal, sweep, write_spots
+from tests.workloads import write_mosaics
 
 overlaps = st.sampled_from([0, 0.1, 0.25, 0.5, 0.9])
 
@@ -30,7 +29,7 @@ def test_tiles_cover_the_image_and_overlap_as_asked(image_hw, side, overlap):
 
 
 def detector_on_tiles(tile_hw, overlap):
-    return sliced(bright_spots("spots"), SliceSettings(tile_hw, overlap)).load(local_runtime())
+    return sliced(bright_spots("spots"), SliceSettings(tile_hw, overlap)).load(Workspace())
 
 
 @st.composite

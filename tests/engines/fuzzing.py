@@ -11,10 +11,10 @@ from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
-from ppdet_eval.engines.program import Program
-from ppdet_eval.engines.start import start_engine
+from ppdet_eval.engines.start import ProgramEngine
 from ppdet_eval.errors import EvalError
-from tests.engines.programs import WithNms, export, noise, randomised, runtime
+from ppdet_eval.graph.program import Program
+from tests.engines.programs import WithNms, export, noise, randomised, workspace
 
 ODD_VALUES = [0, 1, -1, 2, 7, 2**31, 1e30, 0.5, True, None, "", "NHWC", [], [0], {}]
 
@@ -50,13 +50,13 @@ def places_in(holder):
                 yield from places_in(item)
 
 
-def outcome(model_file, params_file):
+def outcome(model_file, params_file, run):
     try:
-        program = Program.read(model_file, params_file)
+        program = Program.read(model_file, params_file, run.translate)
         shapes = {
             name: [min(size or 1, 999) for size in shape] for name, shape in program.inputs.items()
         }
-        with closing(start_engine(program, runtime())) as engine:
+        with closing(ProgramEngine(program, run)) as engine:
             engine({name: abs(noise(*shape)) for name, shape in shapes.items()})
     except EvalError as error:
         assert "\n" not in str(error)
@@ -72,7 +72,8 @@ def main(count, *paths):
         for seed in range(int(count)):
             for path, data in zip(files, damaged(*originals, random.Random(seed)), strict=True):
                 path.write_bytes(data)
-            outcomes[outcome(*files)] += 1
+            with workspace() as run:
+                outcomes[outcome(*files, run)] += 1
         sys.stdout.writelines(f"{number:5} {text}\n" for text, number in outcomes.most_common())
 
 

@@ -1,18 +1,28 @@
 """Small programs to test with."""
 
+import inspect
 from pathlib import Path
 
-import msgspec
 import numpy as np
 
-from ppdet_eval.engines.framework import nn, paddle
 from ppdet_eval.engines.planning import plan
-from ppdet_eval.engines.program import Program
-from ppdet_eval.engines.runtime import local_runtime
+from ppdet_eval.engines.workspace import Workspace
+from ppdet_eval.graph.conversion import trace
+from ppdet_eval.graph.framework import nn, paddle
+from ppdet_eval.graph.operators import TensorType
 
 
-def runtime(engine="ncnn", **changes):
-    return msgspec.structs.replace(local_runtime(engine, threads=2), **changes)
+def workspace(engine="ncnn", cache_dir=None):
+    return Workspace(cache_dir, engine, threads=2)
+
+
+def traced(function, shapes, layer=None):
+    """With loops and branches on tensors, as an export has them."""
+    layer = function if isinstance(function, nn.Layer) else layer
+    if inspect.isfunction(function) and function.__name__ != "<lambda>":
+        function = paddle.jit.dy2static.program_translator.convert_to_static(function)
+    inputs = {name: TensorType("float32", shape) for name, shape in shapes.items()}
+    return trace(function, inputs, layer.state_dict() if layer else {})
 
 
 def noise(*shape, seed=0):
@@ -35,7 +45,7 @@ def randomised(layer, seed=0):
 
 def kinds_on_ncnn(program):
     parts = plan(program.graph, program.weights)
-    return [each.kind for part in parts for step in part.steps for each in step.operators]
+    return [each.kind for part in parts for chain in part.chains for each in chain.operators]
 
 
 def eagerly(function, *arrays):
@@ -78,7 +88,7 @@ ANY_IMAGE = {"image": (None, 3, None, None)}
 
 def traced_detector(seed=0):
     layer = randomised(TinyDetector(), seed)
-    return layer, Program.trace(layer, ANY_IMAGE)
+    return layer, traced(layer, ANY_IMAGE)
 
 
 def export(layer, folder):

@@ -3,12 +3,11 @@
 import numpy as np
 import pytest
 
-from ppdet_eval.engines.framework import nn, paddle
 from ppdet_eval.engines.lowering import RULES
 from ppdet_eval.engines.planning import plan
-from ppdet_eval.engines.program import Program
-from ppdet_eval.engines.staged import StagedNetwork
-from tests.engines.programs import assert_close, eagerly, kinds_on_ncnn, noise, randomised
+from ppdet_eval.engines.start import Stages
+from ppdet_eval.graph.framework import nn, paddle
+from tests.engines.programs import assert_close, eagerly, kinds_on_ncnn, noise, randomised, traced
 
 F = nn.functional
 HEIGHT, WIDTH = 12, 7
@@ -162,8 +161,8 @@ def checked_program(make, channels):
 
     image = noise(2, 3, HEIGHT, WIDTH)
     reference = eagerly(network, image)
-    program = Program.trace(network, {"image": (None, 3, HEIGHT, WIDTH)})
-    staged = StagedNetwork(program, plan(program.graph, program.weights))
+    program = traced(network, {"image": (None, 3, HEIGHT, WIDTH)})
+    staged = Stages(program, plan(program.graph, program.weights))
     assert_close(staged({program.graph.inputs["image"]: image}), reference)
     return program
 
@@ -203,8 +202,8 @@ def test_bands_of_rows_give_the_whole_image(height):
             return self.last(F.max_pool2d(x + self.dilated(x), 3, 2, 1))
 
     layer, image = randomised(Stem()), noise(1, 3, height, 256)
-    program = Program.trace(layer, {"image": (None, 3, None, None)})
+    program = traced(layer, {"image": (None, 3, None, None)})
     parts = plan(program.graph, program.weights)
     assert [part.reach for part in parts] == [(10, 4), None]
-    ours = StagedNetwork(program, parts)({program.graph.inputs["image"]: image})
+    ours = Stages(program, parts)({program.graph.inputs["image"]: image})
     assert_close(ours, eagerly(layer, image))

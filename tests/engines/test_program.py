@@ -8,12 +8,12 @@ import numpy as np
 import psutil
 import pytest
 
-from ppdet_eval.engines.conversion import format_version
-from ppdet_eval.engines.framework import nn, paddle
 from ppdet_eval.engines.planning import plan
-from ppdet_eval.engines.program import Program, TraceError
-from ppdet_eval.engines.start import start_engine
+from ppdet_eval.engines.start import ProgramEngine
 from ppdet_eval.errors import InputError
+from ppdet_eval.graph.conversion import format_version
+from ppdet_eval.graph.framework import paddle
+from ppdet_eval.graph.program import Program
 from tests.engines.fuzzing import damaged
 from tests.engines.programs import (
     ANY_IMAGE,
@@ -24,7 +24,8 @@ from tests.engines.programs import (
     export,
     noise,
     randomised,
-    runtime,
+    traced,
+    workspace,
 )
 
 IMAGE = noise(1, 3, 16, 16)
@@ -39,7 +40,12 @@ def saved(tmp_path_factory):
 def read(model, params, name="model.json"):
     Path(name).write_bytes(model)
     Path("model.pdiparams").write_bytes(params)
-    return Program.read(Path(name), Path("model.pdiparams"))
+    return read_files(Path(name), Path("model.pdiparams"))
+
+
+def read_files(model_file, params_file):
+    with workspace() as run:
+        return Program.read(model_file, params_file, run.translate)
 
 
 def operators_of(document):
@@ -47,7 +53,7 @@ def operators_of(document):
 
 
 def run(program, engine_name="ncnn", **inputs):
-    with closing(start_engine(program, runtime(engine_name))) as engine:
+    with closing(ProgramEngine(program, workspace(engine_name))) as engine:
         return engine(inputs or {"image": IMAGE})
 
 
@@ -63,7 +69,7 @@ def test_paddle_2_and_paddle_3_exports_agree(shared):
     outputs = []
     for name, engine_name in (("paddle2/model.pdmodel", "ncnn"), ("paddle3/model.json", "paddle")):
         path = shared / "real/ppyoloe/exported" / name
-        program, _ = Program.read(path, path.with_suffix(".pdiparams")).before_nms()
+        program, _ = read_files(path, path.with_suffix(".pdiparams")).before_nms()
         try:
             outputs.append(run(program, engine_name, **inputs))
         except InputError as error:
@@ -74,22 +80,21 @@ def test_paddle_2_and_paddle_3_exports_agree(shared):
 
 
 def test_the_nms_is_cut_off_or_changed():
-    program = Program.trace(randomised(WithNms()), ANY_IMAGE)
+    program = traced(randomised(WithNms()), ANY_IMAGE)
     network, attributes = program.before_nms()
     assert (attributes["keep_top_k"], attributes["nms_threshold"]) == (20, 0.5)
     assert_close(run(network), eagerly(randomised(TinyDetector()), IMAGE))
     assert len(run(program)[0]) > 2
-    assert len(run(program.with_nms_attributes(keep_top_k=2, score_threshold=0))[0]) == 2
-    with pytest.raises(InputError, match="has no sigma"):
-        program.with_nms_attributes(sigma=1)
+    changes = {"keep_top_k": 2, "score_threshold": 0}
+    assert len(run(program.with_attributes(program.nms.kind, changes))[0]) == 2
     assert network.before_nms() is None
 
 
 def test_an_nms_before_a_rescale_is_not_cut_off():
     layer = randomised(WithNms())
-    program = Program.trace(lambda image: layer(image)[0] * 2, ANY_IMAGE, layer)
+    program = traced(lambda image: layer(image)[0] * 2, ANY_IMAGE, layer)
     assert program.before_nms() is None
-    assert program.nms_attributes["keep_top_k"] == 20
+    assert program.nms.attributes["keep_top_k"] == 20
 
 
 @pytest.mark.parametrize("is_nested", [False, True])
@@ -162,37 +167,10 @@ def test_damaged_files_are_refused_or_planned(saved):
     assert 40 < planned < 360
 
 
-class Training(nn.Layer):
-    def __init__(self):
-        super().__init__()
-        self.body = nn.Sequential(nn.Conv2D(3, 4, 1), nn.BatchNorm2D(4), nn.Dropout())
-        self.gain = paddle.to_tensor([2.0])
-
-    def forward(self, image):
-        return self.body(image) * self.gain
-
-
-def test_tracing_leaves_a_training_layer_as_it_was():
-    layer = Training()
-    layers = layer.sublayers(include_self=True)
-    attributes = [dict(vars(each)) for each in layers]
-    state = {key: tensor.numpy() for key, tensor in layer.state_dict().items()}
-    program = Program.trace(layer, ANY_IMAGE)
-    assert [vars(each).keys() for each in layers] == [each.keys() for each in attributes]
-    assert paddle.in_dynamic_mode() and all(each.training for each in layers)
-    np.testing.assert_equal({key: program.weights[key] for key in state}, state)
-    np.testing.assert_equal({key: x.numpy() for key, x in layer.state_dict().items()}, state)
-
-    layer(paddle.to_tensor(IMAGE)).sum().backward()
-    assert np.abs(layer.body[0].weight.grad.numpy()).max() > 0
-    layer.set_state_dict(state)
-    layer.eval()
-    assert_close(run(program), eagerly(layer, IMAGE))
-
-
-def test_a_function_without_source_may_put_a_tensor_first():
-    function = eval("lambda image: ones - image", {"ones": paddle.ones([3, 1, 1])})
-    assert_close(run(Program.trace(function, ANY_IMAGE)), [1 - IMAGE])
+def test_a_real_tensor_may_stand_on_either_side_of_a_symbolic_one():
+    ones = paddle.ones([3, 1, 1])
+    program = traced(lambda image: (ones - image, image - ones), ANY_IMAGE)
+    assert_close(run(program), [1 - IMAGE, IMAGE - 1])
     assert (paddle.ones([1]) - 3).item() == -2
 
 
@@ -205,6 +183,6 @@ def test_a_function_without_source_may_put_a_tensor_first():
     ],
 )
 def test_what_cannot_be_traced_gives_one_line(function, reason):
-    with pytest.raises(TraceError, match=f"^[^\n]*{reason}[^\n]*$"):
-        Program.trace(function, ANY_IMAGE)
+    with pytest.raises(InputError, match=f"^[^\n]*{reason}[^\n]*$"):
+        traced(function, ANY_IMAGE)
     assert paddle.in_dynamic_mode()

@@ -6,38 +6,46 @@ from types import SimpleNamespace
 
 import pytest
 
-from ppdet_eval.engines import framework
 from ppdet_eval.engines.runtime import local_runtime, paddle_device
+from ppdet_eval.graph import framework
 from tests.support import execute, python, write
 
 FAKE_PADDLE = """
+from collections import defaultdict
+from functools import partial
 from types import SimpleNamespace
+flags = defaultdict(lambda: "theirs")
+nn, set_flags, get_flags = None, flags.update, lambda name: {name: flags[name]}
+switches = {}
+for name in ("cudnn_switch", "cublas_switch"):
+    switches["get_" + name] = partial(flags.__getitem__, name)
+    switches["set_" + name] = partial(flags.__setitem__, name)
+base = SimpleNamespace(core=SimpleNamespace(**switches))
+"""
+WITH_EXACT_ARITHMETIC = """
+sys.path.insert(0, "fake")
 import os
-calls = {"NVIDIA_TF32_OVERRIDE": os.environ.get("NVIDIA_TF32_OVERRIDE")}
-nn, set_flags = None, calls.update
-core = SimpleNamespace(
-    set_cudnn_switch=lambda on: calls.update(cudnn_tf32=on),
-    set_cublas_switch=lambda on: calls.update(cublas_tf32=on),
-)
-base = SimpleNamespace(core=core)
+from ppdet_eval.graph.framework import exact_arithmetic, paddle
+with exact_arithmetic:
+    with exact_arithmetic:  # as another thread would
+        pass
+    print(*(f"{name}={value}" for name, value in paddle.flags.items()))
+print(set(paddle.flags.values()), os.environ.get("NVIDIA_TF32_OVERRIDE"))
 """
 
 
-def test_tf32_is_off_and_cudnn_deterministic_as_soon_as_paddle_is_imported(monkeypatch):
-    monkeypatch.delenv("NVIDIA_TF32_OVERRIDE")
+def test_tf32_is_off_and_cudnn_deterministic_only_while_we_compute(monkeypatch):
+    monkeypatch.delenv("NVIDIA_TF32_OVERRIDE", raising=False)
     write("fake/paddle.py", FAKE_PADDLE)
-    code = (
-        "sys.path.insert(0, 'fake'); from ppdet_eval.engines.framework import paddle\n"
-        "print(*(f'{name}={value}' for name, value in paddle.calls.items()))"
-    )
-    assert set(execute(python(code)).out.split()) >= {
-        "NVIDIA_TF32_OVERRIDE=0",
+    during, after = execute(python(WITH_EXACT_ARITHMETIC)).out.splitlines()
+    assert set(during.split()) >= {
         "FLAGS_cudnn_deterministic=True",
         "FLAGS_cudnn_allow_tf32=False",
         "FLAGS_cublas_allow_tf32=False",
-        "cudnn_tf32=False",
-        "cublas_tf32=False",
+        "cudnn_switch=False",
+        "cublas_switch=False",
     }
+    assert after == "{'theirs'} None"
 
 
 @pytest.mark.parametrize("device", ["gpu", "xpu", "npu"])

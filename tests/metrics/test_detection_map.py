@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ppdet_eval import DetectionMAP, box_iou, roc_auc
-from ppdet_eval.engines.framework import paddle
+from ppdet_eval.graph.framework import paddle
 from ppdet_eval.metrics.scores import Counts
 from tests.metrics import reference
 from tests.support import PETS_MAP, SAVED, refusal, score

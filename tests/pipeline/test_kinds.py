@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import ppdet_eval
-from ppdet_eval.detectors.discovery import find_models
+from ppdet_eval.models.discovery import find_models
 from ppdet_eval.pipeline import watching
-from tests.detectors.tiny_export import save_tiny_export
+from tests.models.tiny_export import save_tiny_export
 from tests.support import TEST, refusal, sweep, write
 
 EXPORTS = {"weights": "exports", "classes": None}

@@ -6,7 +6,7 @@ import pytest
 
 import ppdet_eval
 from tests.bright_spots import BrightSpots
-from tests.support import ROOT, SPOTS, bright_spots, refusal, write_spots
+from tests.support import ROOT, SPOTS, bright_spots, execute, python, refusal, write_spots
 
 MODELS = {"weights": [bright_spots("keen"), bright_spots("blind", 999), bright_spots("half", 200)]}
 
@@ -77,3 +77,19 @@ def test_its_rows_are_checked(rows, message):
             return Wrong()
 
     assert message in refusal(ppdet_eval.test, **SPOTS, weights=WrongSource(path=ROOT, digest=""))
+
+
+def test_preprocessing_that_a_script_defines():
+    script = f"""
+import pathlib, ppdet_eval
+from ppdet_eval.detectors.preprocessing_steps import Permute
+from tests.bright_spots import BrightSpots
+
+class Inverted(ppdet_eval.Preprocessing):
+    def resize(self, pixels):
+        return super().resize(255 - pixels)
+
+source = BrightSpots(path=pathlib.Path("a"), digest="", preprocessing=Inverted((Permute(),)))
+print(ppdet_eval.infer(**{SPOTS}, weights=source, draw=False).boxes["0"][:, 2:].tolist())
+"""
+    assert execute(python(script)) == (0, "[[0.0, 0.0, 99.0, 79.0]]\n", "")

@@ -6,7 +6,8 @@ from dataclasses import replace
 from functools import partial
 
 from ppdet_eval import limits
-from ppdet_eval.data.class_names import read_class_file, read_data_yaml
+from ppdet_eval.config.yaml_files import read_yaml
+from ppdet_eval.data.class_names import read_class_file
 from ppdet_eval.data.image_paths import common_folder
 from ppdet_eval.data.labels.records import ImageLabels, Labels, read_label_files
 from ppdet_eval.errors import InputError, Problems
@@ -33,7 +34,7 @@ def looks_like_yolo(text: str) -> bool:
 def read_yolo(files: dict[str, str], problems: Problems) -> Labels:
     class_file = _find_class_file(common_folder(files.values()))
     is_yaml = class_file is not None and class_file.lower().endswith((".yaml", ".yml"))
-    has_keypoints = is_yaml and "kpt_shape" in read_data_yaml(str(class_file))
+    has_keypoints = is_yaml and "kpt_shape" in read_yaml(str(class_file))
     parse = partial(_parse, has_keypoints=has_keypoints)
     labels = read_label_files(files, parse, limits.YOLO_BYTES, problems)
     labels = replace(labels, numbers_its_classes=True, in_fractions=True, class_file=class_file)

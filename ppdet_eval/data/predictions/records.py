@@ -21,19 +21,19 @@ class ParsedPredictions:
     notes: tuple[str, ...] = ()
 
 
-def check_classes(labels: Floats, class_count: int, source: str) -> None:
+def check_classes(labels: Floats, class_count: int, where: str) -> None:
     """Refuses `labels` [N] unless all are class indices."""
     if not len(labels):
         return
     lowest, highest = labels.min(), labels.max()
     if (labels != np.floor(labels)).any():
-        raise InputError(f"{source}: a class is not a whole number. Rows are class, score, box.")
+        raise InputError(f"{where}: a class is not a whole number. Rows are class, score, box.")
     if lowest < 0 or highest >= class_count:
         mend = "Is a name missing from classes, or are they shifted by one?"
         if lowest >= 1 and highest == class_count:
             mend = "They look shifted by one: subtract 1."
         raise InputError(
-            f"{source}: class indices run from {lowest:g} to {highest:g}, but with "
+            f"{where}: class indices run from {lowest:g} to {highest:g}, but with "
             f"{count_of(class_count, 'class')} they run from 0 to {class_count - 1}. {mend}"
         )
 

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ppdet_eval.engines.engine import Array
-from ppdet_eval.engines.graph import Operator, Value
-from ppdet_eval.engines.lowering.step import Context, Layer, Reach, Sizes, Step, require
+from ppdet_eval.arrays import Array
+from ppdet_eval.engines.lowering.rule import Chain, Context, Layer, Reach, Sizes, require
+from ppdet_eval.graph.operators import Operator, Value
 
 _ADD, _SUBTRACT, _MULTIPLY, _DIVIDE, _SUBTRACT_FROM, _DIVIDE_INTO = 0, 1, 2, 3, 7, 8
 _ARITHMETIC = {  # ncnn's operation, and the one with its operands swapped
@@ -33,42 +33,42 @@ def _finite(number: float) -> float:
     return float(number)
 
 
-def _activation(operator: Operator, _: Context) -> Step:
+def _activation(operator: Operator, _: Context) -> Chain:
     (source,) = operator.inputs
-    return Step(
+    return Chain(
         [operator], [source], [_ACTIVATIONS[operator.kind](operator.attributes)], reach=Reach()
     )
 
 
-def _hardsigmoid(operator: Operator, _: Context) -> Step:
+def _hardsigmoid(operator: Operator, _: Context) -> Chain:
     slope, offset = (_finite(operator.attributes[name]) for name in ("slope", "offset"))
     require(slope > 0)
-    return Step([operator], operator.inputs[:1], [Layer("HardSigmoid", {0: slope, 1: offset})])
+    return Chain([operator], operator.inputs[:1], [Layer("HardSigmoid", {0: slope, 1: offset})])
 
 
-def _sigmoid(operator: Operator, context: Context) -> Step:
+def _sigmoid(operator: Operator, context: Context) -> Chain:
     (source,), reader = operator.inputs, context.only_reader(operator)
     if reader and reader.kind == "multiply" and source in reader.inputs:
-        return Step([operator, reader], [source], [Layer("Swish")], reach=Reach())
-    return Step([operator], [source], [Layer("Sigmoid")])
+        return Chain([operator, reader], [source], [Layer("Swish")], reach=Reach())
+    return Chain([operator], [source], [Layer("Sigmoid")])
 
 
-def _softmax(operator: Operator, context: Context) -> Step:
+def _softmax(operator: Operator, context: Context) -> Chain:
     (source,) = operator.inputs
     axis = context.inner_axis(source, operator.attributes["axis"])
-    return Step([operator], [source], [Layer("Softmax", {0: axis, 1: 1})])
+    return Chain([operator], [source], [Layer("Softmax", {0: axis, 1: 1})])
 
 
-def _scale(operator: Operator, context: Context) -> Step:
+def _scale(operator: Operator, context: Context) -> Chain:
     (factor,), bias = context.constants.numbers(operator.inputs[1]), operator.attributes["bias"]
     layers = [Layer("BinaryOp", {0: _MULTIPLY, 1: 1, 2: _finite(factor)})]
     if bias:
         shift = Layer("BinaryOp", {0: _ADD, 1: 1, 2: _finite(bias)})
         layers.insert(1 if operator.attributes["bias_after_scale"] else 0, shift)
-    return Step([operator], operator.inputs[:1], layers)
+    return Chain([operator], operator.inputs[:1], layers)
 
 
-def _arithmetic(operator: Operator, context: Context) -> Step:
+def _arithmetic(operator: Operator, context: Context) -> Chain:
     (left, right), (operation, swapped) = operator.inputs, _ARITHMETIC[operator.kind]
     if left in context.constants:
         left, right, operation = right, left, swapped
@@ -76,12 +76,12 @@ def _arithmetic(operator: Operator, context: Context) -> Step:
         return _with_constant([operator], left, operation, context.weight(right), context)
     require(context.rank(left) == context.rank(right))
     layer = Layer("BinaryOp", {0: operation})
-    return Step([operator], [left, right], [layer], _broadcast, reach=Reach())
+    return Chain([operator], [left, right], [layer], _broadcast, reach=Reach())
 
 
 def _with_constant(
     operators: list[Operator], source: Value, operation: int, array: Array, context: Context
-) -> Step:
+) -> Chain:
     rank = context.rank(source)
     require(array.ndim <= rank)
     shape = (1,) * (rank - array.ndim) + array.shape
@@ -90,10 +90,10 @@ def _with_constant(
         shape = shape[1:]
     layers = [Layer("BinaryOp", {0: operation})]
     constant = Layer("MemoryData", dict(enumerate(reversed(shape))), lambda: (array,))
-    return Step(operators, [source], layers, lambda sizes: _broadcast(sizes, shape), constant)
+    return Chain(operators, [source], layers, lambda sizes: _broadcast(sizes, shape), constant)
 
 
-def _where(operator: Operator, context: Context) -> Step:
+def _where(operator: Operator, context: Context) -> Chain:
     """`where(mask, x, 0)` for a constant mask, by which a DETR blanks its invalid anchors."""
     mask, source, other = (_unpadded(value, context) for value in operator.inputs)
     while (producer := context.graph.producers.get(mask)) and producer.kind == "cast":

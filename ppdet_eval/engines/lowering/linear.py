@@ -5,10 +5,10 @@ from contextlib import suppress
 
 import numpy as np
 
-from ppdet_eval.engines.engine import Array
-from ppdet_eval.engines.graph import Operator
+from ppdet_eval.arrays import Array
+from ppdet_eval.engines.lowering.rule import Chain, Context, Layer, Sizes, Unsupported, require
 from ppdet_eval.engines.lowering.spatial import Window
-from ppdet_eval.engines.lowering.step import Context, Layer, Sizes, Step, Unsupported, require
+from ppdet_eval.graph.operators import Operator
 
 _FLOAT32_TAG = np.zeros(1, np.float32)  # before a kernel, four zero bytes say that it is float32
 _WINOGRAD_INPUTS = 8  # with fewer input channels, its transforms cost more than they save
@@ -53,7 +53,7 @@ class _Affine:
         self.operators.append(operator)
 
 
-def _convolution(operator: Operator, context: Context) -> Step:
+def _convolution(operator: Operator, context: Context) -> Chain:
     source, kernel = operator.inputs[0], context.weight(operator.inputs[1])
     channels, group_inputs, *kernel_hw = kernel.shape
     groups = operator.attributes["groups"]
@@ -95,7 +95,7 @@ def _convolution(operator: Operator, context: Context) -> Step:
     else:
         layer = Layer("ConvolutionDepthWise", {**parameters, 7: groups}, weights)
     operators = [operator, *affine.operators]
-    return Step(
+    return Chain(
         operators,
         [source],
         [layer],
@@ -106,7 +106,7 @@ def _convolution(operator: Operator, context: Context) -> Step:
     )
 
 
-def _batch_norm(operator: Operator, context: Context) -> Step:
+def _batch_norm(operator: Operator, context: Context) -> Chain:
     channels = context.weight(operator.inputs[1]).size
     require(context.rank(operator.inputs[0]) == 4)
     affine = _Affine(channels, context)
@@ -117,10 +117,10 @@ def _batch_norm(operator: Operator, context: Context) -> Step:
         return sizes
 
     layer = Layer("Scale", {0: channels, 1: 1}, lambda: (affine.gain, affine.bias))
-    return Step([operator], operator.inputs[:1], [layer], output_sizes)
+    return Chain([operator], operator.inputs[:1], [layer], output_sizes)
 
 
-def _matmul(operator: Operator, context: Context) -> Step:
+def _matmul(operator: Operator, context: Context) -> Chain:
     require(not operator.attributes["transpose_x"])
     if operator.inputs[1] in context.constants:
         return _linear(operator, context)
@@ -134,10 +134,10 @@ def _matmul(operator: Operator, context: Context) -> Step:
         return *left[:-1], columns
 
     layer = Layer("MatMul", {0: int(is_transposed)})
-    return Step([operator], [left, right], [layer], output_sizes, is_heavy=True)
+    return Chain([operator], [left, right], [layer], output_sizes, is_heavy=True)
 
 
-def _linear(operator: Operator, context: Context) -> Step:
+def _linear(operator: Operator, context: Context) -> Chain:
     source, matrix = operator.inputs[0], context.weight(operator.inputs[1])
     matrix = matrix.T if operator.attributes["transpose_y"] else matrix
     depth, columns = matrix.shape
@@ -151,10 +151,10 @@ def _linear(operator: Operator, context: Context) -> Step:
 
     parameters = {5: 1, 6: 1, 8: columns, 9: depth, 10: 4}  # constant B and C; C is one row
     layer = Layer("Gemm", parameters, lambda: (_FLOAT32_TAG, matrix, _FLOAT32_TAG, affine.bias))
-    return Step([operator, *affine.operators], [source], [layer], output_sizes, is_heavy=True)
+    return Chain([operator, *affine.operators], [source], [layer], output_sizes, is_heavy=True)
 
 
-def _layer_norm(operator: Operator, context: Context) -> Step:
+def _layer_norm(operator: Operator, context: Context) -> Chain:
     source, (scale, offset) = operator.inputs[0], map(context.weight, operator.inputs[1:])
     require(operator.attributes["begin_norm_axis"] == context.rank(source) - 1)
     require(scale.size == offset.size)
@@ -165,7 +165,7 @@ def _layer_norm(operator: Operator, context: Context) -> Step:
 
     parameters = {0: scale.size, 1: float(operator.attributes["epsilon"]), 2: 1}
     layer = Layer("LayerNorm", parameters, lambda: (scale, offset))
-    return Step([operator], [source], [layer], output_sizes)
+    return Chain([operator], [source], [layer], output_sizes)
 
 
 RULES = {

@@ -4,16 +4,16 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ppdet_eval.engines.graph import ABSENT, Operator
-from ppdet_eval.engines.lowering.step import (
+from ppdet_eval.engines.lowering.rule import (
+    Chain,
     Context,
     Layer,
     Reach,
     Sizes,
-    Step,
     Unsupported,
     require,
 )
+from ppdet_eval.graph.operators import ABSENT, Operator
 from ppdet_eval.limits import INPUT_SIDE
 
 _POOLING_TYPES = {"max": 0, "avg": 1}
@@ -64,7 +64,7 @@ def _are_sizes(numbers: Sequence[int], smallest: int) -> bool:
     return all(type(number) is int and smallest <= number <= INPUT_SIDE for number in numbers)
 
 
-def _pool(operator: Operator, context: Context) -> Step:
+def _pool(operator: Operator, context: Context) -> Chain:
     source, settings = operator.inputs[0], operator.attributes
     kernel_hw = context.constants.integers(operator.inputs[1])
     pooling_type = _POOLING_TYPES[settings["pooling_type"]]
@@ -92,7 +92,7 @@ def _pool(operator: Operator, context: Context) -> Step:
         3: left,
         14: right,
     }
-    return Step(
+    return Chain(
         [operator],
         [source],
         [Layer("Pooling", parameters)],
@@ -102,7 +102,7 @@ def _pool(operator: Operator, context: Context) -> Step:
     )
 
 
-def _mean(operator: Operator, context: Context) -> Step:
+def _mean(operator: Operator, context: Context) -> Chain:
     source, settings = operator.inputs[0], operator.attributes
     axes = settings.get("axis") or context.constants.integers(operator.inputs[1])
     require(context.rank(source) == 4 and settings["keepdim"])
@@ -110,18 +110,18 @@ def _mean(operator: Operator, context: Context) -> Step:
     return _global_pool(operator, _POOLING_TYPES["avg"])
 
 
-def _global_pool(operator: Operator, pooling_type: int) -> Step:
+def _global_pool(operator: Operator, pooling_type: int) -> Chain:
     layers = [Layer("Pooling", {0: pooling_type, 4: 1}), Layer("Reshape", {0: 1, 1: 1, 2: -1})]
-    return Step([operator], operator.inputs[:1], layers, lambda sizes: (sizes[0], 1, 1))
+    return Chain([operator], operator.inputs[:1], layers, lambda sizes: (sizes[0], 1, 1))
 
 
-def _nearest(operator: Operator, context: Context) -> Step:
+def _nearest(operator: Operator, context: Context) -> Chain:
     source, settings = operator.inputs[0], operator.attributes
     require(set(operator.inputs[1:]) == {ABSENT} and context.rank(source) == 4)
     require(settings["data_format"] == "NCHW" and not settings["align_corners"])
     down, across = settings["scale"]
     require({down, across} <= {1, 2, 4, 8, 16, 32})  # their reciprocals are exact
-    return Step(
+    return Chain(
         [operator],
         [source],
         [Layer("Interp", {0: 1, 1: float(down), 2: float(across)})],
@@ -130,7 +130,7 @@ def _nearest(operator: Operator, context: Context) -> Step:
     )
 
 
-def _grid_sample(operator: Operator, context: Context) -> Step:
+def _grid_sample(operator: Operator, context: Context) -> Chain:
     settings = operator.attributes
     require([context.rank(value) for value in operator.inputs] == [4, 4])
     require((settings["mode"], settings["padding_mode"]) == ("bilinear", "zeros"))
@@ -140,15 +140,15 @@ def _grid_sample(operator: Operator, context: Context) -> Step:
         return image[0], *grid[:2]
 
     layer = Layer("GridSample", {0: 1, 1: 1, 2: int(settings["align_corners"])})
-    return Step([operator], operator.inputs, [layer], output_sizes, is_heavy=True)
+    return Chain([operator], operator.inputs, [layer], output_sizes, is_heavy=True)
 
 
-def _concat(operator: Operator, context: Context) -> Step:
+def _concat(operator: Operator, context: Context) -> Chain:
     (axis,) = context.constants.integers(operator.inputs[1])
     return _joined([operator], axis, context)
 
 
-def _stack(operator: Operator, context: Context) -> Step:
+def _stack(operator: Operator, context: Context) -> Chain:
     """Flattened with the axis after it, as deformable attention does, it is a concatenation."""
     reader, rank = context.only_reader(operator), context.rank(operator.outputs[0])
     if not reader or reader.kind != "flatten" or operator.attributes["axis"] not in (-2, rank - 2):
@@ -157,7 +157,7 @@ def _stack(operator: Operator, context: Context) -> Step:
     return _joined([operator, reader], -1, context)
 
 
-def _joined(operators: list[Operator], axis: int, context: Context) -> Step:
+def _joined(operators: list[Operator], axis: int, context: Context) -> Chain:
     sources = context.graph.producers[operators[0].inputs[0]]
     require(sources.kind == "combine" and len({*map(context.rank, sources.inputs)}) == 1)
     axis = context.inner_axis(sources.inputs[0], axis)
@@ -166,18 +166,18 @@ def _joined(operators: list[Operator], axis: int, context: Context) -> Step:
         require(len({(part[:axis], part[axis + 1 :]) for part in parts}) == 1)
         return *parts[0][:axis], sum(part[axis] for part in parts), *parts[0][axis + 1 :]
 
-    return Step(operators, sources.inputs, [Layer("Concat", {0: axis})], output_sizes)
+    return Chain(operators, sources.inputs, [Layer("Concat", {0: axis})], output_sizes)
 
 
-def _transpose(operator: Operator, context: Context) -> Step:
+def _transpose(operator: Operator, context: Context) -> Chain:
     (source,), (batch_axis, *axes) = operator.inputs, operator.attributes["perm"]
     require(batch_axis == 0 and len(axes) + 1 == context.rank(source))
     order = tuple(context.inner_axis(source, axis) for axis in axes)
     layer = Layer("Permute", {0: _PERMUTE_ORDERS[order]})
-    return Step([operator], [source], [layer], lambda sizes: tuple(sizes[axis] for axis in order))
+    return Chain([operator], [source], [layer], lambda sizes: tuple(sizes[axis] for axis in order))
 
 
-def _reshape(operator: Operator, context: Context) -> Step:
+def _reshape(operator: Operator, context: Context) -> Chain:
     """Only where the program declares the sizes of a sample, before and after."""
     source, types = operator.inputs[0], context.graph.types
     before, after = (
@@ -191,7 +191,7 @@ def _reshape(operator: Operator, context: Context) -> Step:
         return after
 
     layer = Layer("Reshape", dict(enumerate(reversed(after))))
-    return Step([operator], [source], [layer], output_sizes)
+    return Chain([operator], [source], [layer], output_sizes)
 
 
 RULES = {

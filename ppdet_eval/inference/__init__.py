@@ -1,1 +1,0 @@
-"""From checkpoints and images to detections."""

@@ -1,0 +1,1 @@
+"""What a path holds, and the route by which each kind of model is run."""

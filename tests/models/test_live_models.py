@@ -1,0 +1,213 @@
+"""A layer or a function that is passed as `weights`."""
+
+import random
+import threading
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+import ppdet_eval
+from ppdet_eval.graph.framework import nn, paddle
+from tests.support import read_json, refusal, sweep, write
+
+pytestmark = [pytest.mark.usefixtures("pets"), pytest.mark.filterwarnings("ignore:When training")]
+HEADS = {"model.anchor_masks": [[0, 1, 2]], "engine": "auto"}
+THEIR_CONFIG = """
+architecture: Mine
+EvalReader:
+  sample_transforms:
+  - Decode: {}
+  - Resize: {target_size: [32, 48], keep_ratio: false}
+  - NormalizeImage: {norm_type: none}
+  - Permute: {}
+"""
+
+
+class Live(nn.Layer):
+    def __init__(self, gain=1.0):
+        super().__init__()
+        self.gain = gain
+        self.conv, self.frozen = nn.Conv2D(3, 21, 32, stride=32), nn.BatchNorm2D(21)
+        self.norm, self.dropout = nn.BatchNorm2D(21), nn.Dropout(0.5)
+        self.frozen.training = False
+
+    def forward(self, images):
+        self.outputs = [self.dropout(self.norm(self.frozen(self.conv(images)))) * self.gain]
+        return self.outputs
+
+
+def predictions(model, settings=HEADS):
+    evaluation = sweep(settings | {"weights": model})
+    return evaluation, read_json("output/infer.json")
+
+
+def train(model, steps, between=lambda: None):
+    """Each step's loss. `between` is called where a gradient is still to be computed, and used."""
+    optimizer, losses = paddle.optimizer.SGD(0.1, parameters=model.parameters()), []
+    for _ in range(steps):
+        images = paddle.randn([2, 3, 64, 64]) * random.random() + np.random.random()
+        loss = model(images)[0].abs().mean()
+        between()
+        loss.backward()
+        between()
+        optimizer.step()
+        optimizer.clear_grad()
+        losses.append(float(loss))
+    return losses
+
+
+def seeded_model():
+    for seed in (paddle.seed, np.random.seed, random.seed):
+        seed(1)
+    return Live()
+
+
+@pytest.mark.parametrize("as_given", [lambda model: model, lambda model: lambda x: model(x)])
+def test_training_goes_on_as_if_nothing_had_happened(as_given):
+    undisturbed = seeded_model()
+    expected = train(undisturbed, 2)
+    model = seeded_model()
+    assert train(model, 2, lambda: predictions(as_given(model))) == expected
+    assert [each.training for each in model.sublayers()] == [True, False, True, True]
+    assert paddle.in_dynamic_mode()
+    for key, tensor in undisturbed.state_dict().items():
+        assert np.array_equal(model.state_dict()[key].numpy(), tensor.numpy())
+
+
+def test_each_epoch_is_tested_anew():
+    model, seen = Live(gain=0.98), []
+    for _ in range(2):
+        train(model, 1)
+        evaluation, found = predictions(model)
+        assert evaluation.software["engine"] == "ncnn (cpu)" and found not in seen
+        seen.append(found)
+    assert predictions(model)[0].forward_passes == 0
+    _, as_dygraph = predictions(lambda images: model(images))
+    np.testing.assert_allclose(as_dygraph[0][1], seen[-1][0][1], atol=1e-3)
+
+
+def test_what_it_computes_decides_the_key(monkeypatch):
+    model = Live()
+    seen = [predictions(model)[1]]
+    model.gain = 2.0
+    seen.append(predictions(model)[1])
+    model.gain = paddle.full([1], 3.0)
+    seen.append(predictions(model)[1])
+    model.gain.set_value(np.full(1, 4, np.float32))
+    seen.append(predictions(model)[1])
+    monkeypatch.setattr(Live, "forward", lambda self, images: [self.conv(images)])
+    seen.append(predictions(model)[1])
+    assert all(seen.count(each) == 1 for each in seen)
+
+
+def test_a_class_without_a_file_and_a_method_of_it():
+    cell = "class Cell(Live):\n    def heads(self, images):\n        return self(images)[0]"
+    exec(compile(cell, "<cell>", "exec"), names := {"Live": Live, "__name__": "__main__"})
+    model = names["Cell"]()
+    evaluation, found = predictions(model.heads)
+    assert evaluation.software["engine"] == "ncnn (cpu)"
+    assert found == predictions(model)[1]
+
+
+def test_a_function_of_arrays_is_never_answered_from_the_store():
+    answer = [[0, 0.9, 10, 10, 50, 50]]
+
+    def detect(image, scale_factor):
+        assert isinstance(image, np.ndarray) and image.shape == (1, 3, 64, 64)
+        return np.array(answer) * (1, 1, *1 / np.tile(scale_factor[0, ::-1], 2))
+
+    assert predictions(detect, {})[1][0][1] == [pytest.approx([0, 0.9, 15.625, 12.5, 78.125, 62.5])]
+    answer.clear()
+    evaluation, found = predictions(lambda image: answer, {})
+    assert found == [["a.1", []], ["a.2", []]]
+    assert evaluation.forward_passes >= 2
+
+
+def test_infer_takes_a_layer():
+    model = Live()
+    (_, expected), _ = predictions(model)[1]
+    settings = {"classes": ["cat", "dog"], "dataset.images": "images", "reader.size": 64}
+    inference = ppdet_eval.infer(weights=model, draw=False, **settings | HEADS)
+    np.testing.assert_allclose(inference.boxes["a.1"], expected, atol=1e-3)
+
+
+def diverged():
+    model = Live()
+    model.conv.bias.set_value(np.full(21, np.nan, np.float32))
+    return model
+
+
+@pytest.mark.parametrize(
+    ("make", "settings", "message"),
+    [
+        (Live, HEADS | {"cluster": "local"}, "exists only in this process"),
+        (lambda: Live, {}, "the class Live, which is no model"),
+        (lambda: Live().state_dict(), {}, "which is no model"),
+        (diverged, HEADS, "training diverged"),
+        (lambda: lambda image: 1 / 0, {}, "ZeroDivisionError"),
+        (lambda: lambda image: "cat", {}, "neither rows"),
+    ],
+)
+def test_mistakes_are_named(make, settings, message):
+    assert message in refusal(predictions, make(), settings)
+
+
+@dataclass(slots=True)
+class Knobs:
+    gain: float = 1.0
+
+
+KNOBS = Knobs()
+
+
+class Tuned(Live):
+    def forward(self, images):
+        return [self.conv(images) * KNOBS.gain]
+
+
+def test_a_changed_setting_outside_the_layer_is_what_runs(monkeypatch):
+    model = Tuned()
+    _, before = predictions(model)
+    monkeypatch.setattr(KNOBS, "gain", 2.0)
+    evaluation, after = predictions(model)
+    assert after != before
+    np.testing.assert_allclose(after[0][1], predictions(lambda x: model(x))[1][0][1], atol=1e-3)
+    assert evaluation.best_result.route == "a trace of Tuned, on ncnn (cpu)"
+
+
+def test_a_layer_that_cannot_be_copied_runs_as_it_is():
+    class Locked(Live):
+        def forward(self, images):
+            with self.lock:
+                return super().forward(images)
+
+    model = Locked()
+    model.lock = threading.Lock()
+    evaluation, _ = predictions(model)
+    assert evaluation.best_result.route == "Locked, on dygraph (cpu)"
+    assert any("a copy of it does not run" in note for note in evaluation.notes)
+
+
+def test_the_callers_flags_are_as_they_were():
+    flag = "FLAGS_enable_pir_in_executor_trace_run"  # a build for the CPU has none of cuDNN's
+    paddle.set_flags({flag: False})
+    predictions(Live(), HEADS | {"engine": "paddle"})
+    assert paddle.get_flags(flag) == {flag: False}
+
+
+def test_a_paddledetection_config_says_how_a_layer_was_trained():
+    class Reporter(nn.Layer):
+        def forward(self, inputs):
+            height, width = inputs["image"].shape[2:]
+            box = paddle.to_tensor([[0, 0.5, 0, 0, width, height]])
+            return box + paddle.to_tensor([[0, 0, 1.0, 0, 0, 0]]) * inputs["image"].mean()
+
+    write("theirs.yml", THEIR_CONFIG)
+    data = {"images": "images", "annotations": "xmls"}
+    ppdet_eval.test(
+        "theirs.yml", weights=Reporter(), classes=["cat", "dog"], dataset=data, report=False
+    )
+    ((_, _, xmin, _, xmax, ymax),) = read_json("output/infer.json")[0][1]
+    assert (xmin, xmax, ymax) == pytest.approx((0.5 * 100 / 48, 100, 80), abs=0.05)
+    assert read_json("output/metrics.json")["settings"]["reader"]["size"] == [32, 48]
