@@ -47,6 +47,10 @@ def test_both_readmes_give_the_same_commands():
     assert english == chinese
 
 
+def test_no_page_advises_a_variable_that_the_store_would_pass_over():
+    assert [page.name for page in PAGES if "OPENCV_IPP" in page.read_text("utf-8")] == []
+
+
 def test_every_key_is_documented_with_its_default():
     page = (ROOT / "docs/configuration.md").read_text("utf-8")
     for key in KEYS.values():

@@ -1,4 +1,4 @@
-"""A graph with its weights, as read from the two files of an export, and the NMS that it ends in."""
+"""A graph with its weights, as read from the two files of an export, and its final NMS."""
 
 import math
 import struct
