@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -160,3 +161,20 @@ def write_spots(name, boxes, size=(100, 80)):
         pixels[ymin : ymax + 1, xmin : xmax + 1] = 255
     Image.fromarray(pixels).save(write(f"spots/{name}.png", b""))
     write(f"spots/{name}.xml", xml(*(("spot", *box) for box in boxes), size=size))
+
+
+def share_matched(theirs, ours):
+    """Of the rows of a reference in the layout of infer.json. `ours` are by the image's name.
+
+    OpenCV's cubic resizing rounds a few pixels otherwise from one processor to the next.
+    """
+    matched = []
+    for name, rows in theirs:
+        gaps = np.abs(np.reshape(rows, (-1, 1, 6)) - np.reshape(ours[name], (-1, 6)))
+        matched += (gaps <= [0, 1e-3, 0.1, 0.1, 0.1, 0.1]).all(axis=2).any(axis=1).tolist()
+    return np.mean(matched)
+
+
+def copy_ppdet(python, checkout):
+    asked = "import importlib.util as u; print(u.find_spec('ppdet').submodule_search_locations[0])"
+    shutil.copytree(execute([python, "-c", asked]).out.strip(), Path(checkout, "ppdet"))

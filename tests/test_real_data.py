@@ -3,12 +3,11 @@
 import csv
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import ppdet_eval
 from ppdet_eval.models.checkpoint import parse_checkpoint
-from tests.support import ROOT, read_json
+from tests.support import ROOT, read_json, share_matched
 from tests.workloads import save_checkpoint, widened
 
 SAVED_EPOCHS = ["epoch_003", "epoch_015", "epoch_100"]
@@ -78,14 +77,6 @@ def test_all_protocols_on_paddledetections_predictions(shared, bccd):
     for result in evaluation.results:
         figures = {name: result.protocols[name] for name in expected[result.name]}
         assert figures == pytest.approx(expected[result.name], abs=1e-6)
-
-
-def share_matched(theirs, ours):
-    matched = []
-    for name, rows in theirs:
-        gaps = np.abs(np.reshape(rows, (-1, 1, 6)) - np.reshape(ours[name], (-1, 6)))
-        matched += (gaps <= [0, 1e-4, 0.01, 0.01, 0.01, 0.01]).all(axis=2).any(axis=1).tolist()
-    return np.mean(matched)
 
 
 def assert_agrees_with_paddledetection(evaluation, folder):

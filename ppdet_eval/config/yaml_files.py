@@ -52,6 +52,12 @@ _DocumentLoader.add_constructor(f"{_TAG}python/tuple", _Loader.yaml_constructors
 _DocumentLoader.add_constructor(f"{_TAG}timestamp", _Loader.yaml_constructors[f"{_TAG}str"])
 
 
+class ConfigFile(NamedTuple):
+    path: Path
+    values: dict[str, Any]  # its own, without _BASE_
+    bases: "list[ConfigFile]"  # a later one beats an earlier one
+
+
 def parse_settings(text: str, origin: str, key: str = "") -> dict[str, Any]:
     """Our settings by dotted key. `text` is a whole file, or else the value of `key`."""
     with _naming_errors(origin, with_line=not key):
@@ -80,6 +86,30 @@ def parse_document(text: str, origin: str) -> dict[str, Any]:
 
 def read_yaml(path: AnyPath) -> dict[str, Any]:
     return parse_document(read_text(path, limits.CONFIG_BYTES), str(path))
+
+
+def read_with_bases(path: Path, parse: Callable[[str, str], dict[str, Any]]) -> ConfigFile:
+    """`parse` takes a file's text and its name."""
+    file_count = 0
+
+    def read(file: Path, heirs: list[str]) -> ConfigFile:
+        nonlocal file_count
+        file_count += 1
+        if file_count > limits.CONFIG_FILES:
+            raise InputError(f"{path}: {BASE} is past the limit of {limits.CONFIG_FILES} files.")
+        values = dict(parse(read_text(file, limits.CONFIG_BYTES), str(file)))
+        if os.path.realpath(file) in heirs:
+            raise InputError(f"{file} inherits from itself through {BASE}. Break the cycle.")
+        lineage = [*heirs, os.path.realpath(file)]
+        bases = [read(base, lineage) for base in _base_paths(file, values.pop(BASE, None))]
+        return ConfigFile(file, values, bases)
+
+    return read(path, [])
+
+
+def lineage_of(file: ConfigFile) -> list[Path]:
+    """Its path, and then those of the files that it inherits from."""
+    return [file.path, *(path for base in file.bases for path in lineage_of(base))]
 
 
 def _root_node(loader: _Loader, text: str) -> yaml.Node:
@@ -162,33 +192,8 @@ def _as_typed(node: yaml.Node) -> object:
     return None if node.tag == _NULL else node.value
 
 
-class ConfigFile(NamedTuple):
-    path: Path
-    values: dict[str, Any]  # its own, without _BASE_
-    bases: "list[ConfigFile]"  # a later one beats an earlier one
-
-
 def _text_of(node: yaml.Node) -> object:
     return node.value if isinstance(node, yaml.ScalarNode) else {}  # which is refused as a name
-
-
-def read_with_bases(path: Path, parse: Callable[[str, str], dict[str, Any]]) -> ConfigFile:
-    """`parse` takes a file's text and its name."""
-    file_count = 0
-
-    def read(file: Path, heirs: list[str]) -> ConfigFile:
-        nonlocal file_count
-        file_count += 1
-        if file_count > limits.CONFIG_FILES:
-            raise InputError(f"{path}: {BASE} is past the limit of {limits.CONFIG_FILES} files.")
-        values = dict(parse(read_text(file, limits.CONFIG_BYTES), str(file)))
-        if os.path.realpath(file) in heirs:
-            raise InputError(f"{file} inherits from itself through {BASE}. Break the cycle.")
-        lineage = [*heirs, os.path.realpath(file)]
-        bases = [read(base, lineage) for base in _base_paths(file, values.pop(BASE, None))]
-        return ConfigFile(file, values, bases)
-
-    return read(path, [])
 
 
 def _base_paths(heir: Path, written: Any) -> list[Path]:

@@ -72,7 +72,7 @@ class Proof(NamedTuple):
     shortcut: "ModelSource"  # without any setting that the user's code cannot follow
     their_code: "ModelSource"
     subject: str  # the same for all sources that one objection rules out
-    covers_all_weights: bool  # otherwise each checkpoint is proved by itself
+    scope: str  # the same for all sources that one pass speaks for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,7 +86,7 @@ class ModelSource(ABC):
     path: Path  # the file or the folder, which gives the model its name
     digest: str  # of the model's bytes
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
-    route_notes: tuple[str, ...] = field(default=(), repr=False)  # why no quicker route is taken
+    route_notes: tuple[str, ...] = field(default=(), repr=False)  # on how it came to run this way
 
     @abstractmethod
     def load(self, workspace: Workspace) -> Detector:

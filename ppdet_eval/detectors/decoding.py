@@ -27,7 +27,7 @@ class ForwardPass(NamedTuple):
     inputs: Mapping[str, Array]
     inputs_used: Collection[str]
     outputs: list[Array]
-    has_ppdet_names: bool = False  # as the network has
+    has_ppdet_names: bool = False  # whether PaddleDetection 2.x wrote the checkpoint
 
     def in_image_pixels(self, boxes: Floats, slot: int) -> Floats:
         """The network's boxes [N, 4] for one image, in that image's own pixels.
@@ -54,9 +54,10 @@ class Decoding:
     ) -> Iterator[Candidates]:
         """For each image, in its own pixels."""
         outputs = self._boxes_and_scores(forward, class_count) or forward.outputs
+        outputs = outputs or [np.empty((1, 0, 4)), np.empty((1, class_count, 0))]  # it gave None
         decoded = _arranged(outputs, class_count)
         if decoded is None or len(decoded[0]) != len(forward.images):
-            raise unknown_outputs(outputs)
+            raise _unknown_outputs(outputs)
         for slot, (boxes, scores) in enumerate(zip(*decoded, strict=True)):
             yield forward.in_image_pixels(boxes, slot), scores
 
@@ -116,13 +117,17 @@ def without_padding(rows: Floats, class_count: int) -> Floats:
     """One image's rows [M, 6] as new float32 ones, checked, and without those of class -1."""
     rows = rows[(rows[:, 0] != -1) & (rows != _STAND_IN_ROW).any(axis=1)].astype(np.float32)
     require_finite(rows)
+    require_known_classes(rows, class_count)
+    return rows
+
+
+def require_known_classes(rows: Floats, class_count: int) -> None:
     labels = rows[:, 0]
     if (strays := labels[(labels < 0) | (labels >= class_count) | (labels % 1 != 0)]).size:
         raise InputError(
             f"it predicts class {strays[0]:g}, but {count_of(class_count, 'class')} are named, "
             "counted from 0. List the classes that it was trained with."
         )
-    return rows
 
 
 def without_background(scores: Floats, background: int, class_count: int) -> Floats:
@@ -137,7 +142,7 @@ def require_finite(values: Floats) -> None:
         raise InputError("it gives numbers that are not finite. Did its training diverge?")
 
 
-def unknown_outputs(outputs: Sequence[Array]) -> InputError:
+def _unknown_outputs(outputs: Sequence[Array]) -> InputError:
     shapes = ", ".join(str(list(each.shape)) for each in outputs[:8])
     return InputError(
         f"its outputs ({shapes}) are neither rows of class, score and an upright box, "

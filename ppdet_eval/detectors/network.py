@@ -56,7 +56,7 @@ class ProgramNetwork(Network):
         self.keep_top_k = program.nms.attributes.get("keep_top_k") if program.nms else None
 
     def start(self, workspace: Workspace) -> Engine:
-        from ppdet_eval.engines.start import ProgramEngine
+        from ppdet_eval.engines.program_engine import ProgramEngine
 
         return ProgramEngine(self._program, workspace)
 

@@ -10,7 +10,7 @@ from typing import Any, TypedDict, cast
 import msgspec
 import numpy as np
 
-from ppdet_eval.arrays import Array
+from ppdet_eval.arrays import Array, Floats
 from ppdet_eval.config.schema import NmsSettings
 from ppdet_eval.detectors.base import (
     Alternative,
@@ -24,7 +24,6 @@ from ppdet_eval.detectors.decoding import (
     ForwardPass,
     final_rows,
     require_finite,
-    unknown_outputs,
     without_background,
     without_padding,
 )
@@ -41,8 +40,8 @@ _INPUTS = {"image": "image", "x": "image", "im_shape": "im_shape", "scale_factor
 _CONF_THRESHOLD = "conf_threshold"
 
 
-class Weights(TypedDict):
-    """The fields of a source that say whose weights it runs, by whichever route."""
+class Identity(TypedDict):
+    """The fields of a source that say which model it is, on whichever route."""
 
     path: Path
     digest: str
@@ -113,7 +112,7 @@ class NetworkDetector(VariantDetector):
         elif not network.gives_rows:
             self._nms = source.default_nms
             if not isinstance(source.decoding, YoloHeads):  # those always take ours
-                self.notes += (_note_on_missing_nms(self._nms_of(source)),)
+                self.notes += (_note_on_missing_nms(self._nms),)
         self._has_own_nms = self._nms is None and network.has_nms
         self._engines: dict[str, tuple[Engine, int | None]] = {}
         self._starting = threading.Lock()
@@ -136,8 +135,9 @@ class NetworkDetector(VariantDetector):
             engine, keep_top_k = self._engine_for(variant)
             if engine not in passes:
                 passes[engine] = self._forward(engine, batch, inputs)
-            if self._nms is None:
-                found = self._from_rows(passes[engine], variant, keep_top_k)
+            tables = None if self._nms else final_rows(passes[engine].outputs, len(batch))
+            if tables is not None:
+                found = self._from_rows(tables, passes[engine], variant, keep_top_k)
             else:
                 found = self._from_candidates(passes[engine], variant)
             answers.append(list(map(self._in_the_runs_classes, found))[: len(images)])
@@ -181,10 +181,12 @@ class NetworkDetector(VariantDetector):
             yield found
 
     def _from_rows(
-        self, forward: ForwardPass, variant: NetworkSource, keep_top_k: int | None
+        self,
+        tables: list[Floats],
+        forward: ForwardPass,
+        variant: NetworkSource,
+        keep_top_k: int | None,
     ) -> Iterator[ImageDetections]:
-        if (tables := final_rows(forward.outputs, len(forward.images))) is None:
-            raise unknown_outputs(forward.outputs)
         keys = {} if self._has_own_nms else variant.later_nms_keys
         if not keys.get("multi_label", True):
             raise cannot_honour("multi_label", "this model has chosen its rows' classes itself")
@@ -233,4 +235,4 @@ def _fitted(inputs: Mapping[str, Array], shapes: Mapping[str, Shape]) -> dict[st
 def _note_on_missing_nms(nms: NmsSettings) -> str:
     keys = ("score_threshold", "nms_threshold", "keep_top_k")
     values = ", ".join(f"nms.{key}={getattr(nms, key):g}" for key in keys)
-    return f"A model without post-processing of its own got ours, with {values}."
+    return f"A model without post-processing got ours. Unless you set them, it has {values}."

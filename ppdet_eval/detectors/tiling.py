@@ -48,6 +48,7 @@ class SlicedSource(ModelSource):
         return proof._replace(
             shortcut=replace(self, tile_source=proof.shortcut),
             their_code=replace(self, tile_source=proof.their_code),
+            scope=self._with_tiling(proof.scope),
         )
 
     def without_shortcut(self, objection: str) -> ModelSource:

@@ -29,7 +29,7 @@ _NEED_A_CONFIG = ("model.options", "model.python", "model.root", "model.own_read
 
 @dataclass(frozen=True)
 class Model:
-    """A model before any settings."""
+    """One thing that `weights` names: a file, a folder or an object."""
 
     path: Path
 

@@ -1,8 +1,11 @@
 """The same tasks on a Dask cluster. Dask schedules them, and retries those that it loses."""
 
 import asyncio
+import logging
 import os
 import queue
+import subprocess
+import sys
 import threading
 import time
 import uuid
@@ -15,7 +18,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ppdet_eval.config.schema import Config
-from ppdet_eval.engines.runtime import Runtime, local_runtime
+from ppdet_eval.engines.runtime import Runtime, gpu_count, local_runtime
 from ppdet_eval.engines.workspace import Workspace
 from ppdet_eval.errors import EvalError, InputError
 from ppdet_eval.prediction.runner import LocalRunner, Task, TaskSettings, TaskUpdate
@@ -25,11 +28,6 @@ try:
     import distributed
 except ImportError:
     raise InputError("cluster needs Dask: pip install 'dask[distributed]'") from None
-import logging
-import subprocess
-import sys
-
-from ppdet_eval.engines.runtime import gpu_count
 
 _PACKAGE = "ppdet_eval"
 _IMAGES_PER_TASK = 32

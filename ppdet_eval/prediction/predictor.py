@@ -54,7 +54,6 @@ class Predictions:
 
 
 Answer = Predictions | CheckpointError
-Answers = list[tuple[ModelSource, Answer]]  # of the sources that share a network
 
 
 class Predictor:
@@ -72,7 +71,7 @@ class Predictor:
         self.runtime, self.forward_passes, self.trial_passes = runner.runtime, 0, 0
         self._settings, self._runner, self._progress = settings, runner, progress
         self._store, self._scratch_store, self.workspace = store, scratch_store, workspace
-        self._proofs = Proofs(workspace, self.runtime, self._rows_unseen)
+        self._proofs = Proofs(workspace, self.runtime, self._rows_for_a_proof)
         self._taken: dict[str, ModelSource] = {}  # what ran in the end, by the asker's fingerprint
         self._unsaved: dict[tuple[Store, str], dict[str, ImagePrediction]] = defaultdict(dict)
         self._saved_at = time.monotonic()
@@ -93,25 +92,27 @@ class Predictor:
             for asked, taken in waiting:
                 copies[taken.fingerprint].append((asked, taken))
             waiting = []
-            for answers in self._answers(
-                [same[0][1] for same in copies.values()], images, on_update
-            ):
-                objection = self._objection_to(answers, images)
-                for first, answer in answers:
-                    same = copies[first.fingerprint]
-                    if isinstance(objection, str):
-                        waiting += [(each, it.without_shortcut(objection)) for each, it in same]
-                    elif isinstance(answer := objection or answer, CheckpointError):
-                        yield same[0][0], answer
-                        waiting += same[1:]  # it may only have been rewritten, as best_model is
-                    else:
-                        self._taken |= {asked.fingerprint: first for asked, _ in same}
-                        yield from ((asked, answer) for asked, _ in same)
+            firsts = [same[0][1] for same in copies.values()]
+            for first, answer in self._answers(firsts, images, on_update):
+                same = copies[first.fingerprint]
+                try:
+                    found = answer.detections if isinstance(answer, Predictions) else answer
+                    objection = self._proofs.objection_to(first, found, images)
+                except CheckpointError as error:
+                    objection, answer = None, error
+                if objection:
+                    waiting += [(asked, taken.without_shortcut(objection)) for asked, taken in same]
+                elif isinstance(answer, CheckpointError):
+                    yield same[0][0], answer
+                    waiting += same[1:]  # the file may only have been rewritten, as best_model is
+                else:
+                    self._taken |= {asked.fingerprint: first for asked, _ in same}
+                    yield from ((asked, answer) for asked, _ in same)
 
     def try_out(self, source: ModelSource, images: Sequence[ImageInfo]) -> Detections | None:
         """For advice, so unproved: None if the model fails. Its passes count as `trial_passes`."""
         passes, taken = self.forward_passes, self._proofs.first_in_good_standing(source)
-        (((_, answer),),) = self._answers([taken], images, lambda _: None)
+        ((_, answer),) = self._answers([taken], images, lambda _: None)
         self.trial_passes += self.forward_passes - passes
         self.forward_passes = passes
         return answer.detections if isinstance(answer, Predictions) else None
@@ -126,28 +127,12 @@ class Predictor:
             store.save(key, predictions)
         self._saved_at = time.monotonic()
 
-    def _objection_to(
-        self, answers: Answers, images: Sequence[ImageInfo]
-    ) -> str | CheckpointError | None:
-        """Why a shortcut must not be used, or else the error that the user's own code gives."""
-
-        def row_count(pair: tuple[ModelSource, Answer]) -> int:
-            return len(pair[1].detections) if isinstance(pair[1], Predictions) else 0
-
-        # They differ only after the network, so the fullest speaks for all.
-        source, answer = max(answers, key=row_count)
-        try:
-            found = answer.detections if isinstance(answer, Predictions) else answer
-            return self._proofs.objection_to(source, found, images)
-        except CheckpointError as error:
-            return error
-
     def _answers(
         self,
         sources: list[ModelSource],
         images: Sequence[ImageInfo],
         on_update: Callable[[TaskUpdate], None],
-    ) -> Iterator[Answers]:
+    ) -> Iterator[tuple[ModelSource, Answer]]:
         variants: dict[str, list[ModelSource]] = defaultdict(list)  # these two by network key
         missing: dict[str, dict[str, ImageInfo]] = defaultdict(dict)
         for source in sources:
@@ -156,7 +141,7 @@ class Predictor:
                 variants[source.network_key].append(source)
                 missing[source.network_key] |= new
             else:
-                yield [(source, Predictions.joined(source, [stored[each.key] for each in images]))]
+                yield source, Predictions.joined(source, [stored[each.key] for each in images])
         if not variants:
             return
 
@@ -176,16 +161,21 @@ class Predictor:
             self._progress.advance(done)
             on_update(update)
             if not left[key]:
-                yield [(each, update.error or self._stored(each, images)) for each in variants[key]]
+                yield from (
+                    (each, update.error or self._stored(each, images)) for each in variants[key]
+                )
 
-    def _rows_unseen(self, source: ModelSource, images: Sequence[ImageInfo]) -> list[Floats]:
-        """For a proof. Only a shortcut's rows come from the store, and none are kept or counted."""
-        known = self._load(source) if source.needed_proof() else {}
+    def _rows_for_a_proof(self, source: ModelSource, images: Sequence[ImageInfo]) -> list[Floats]:
+        """These passes are neither counted nor shown as progress."""
+        known = self._load(source)
         if missing := [image for image in images if image.key not in known]:
-            for update in self._runner.run(self._settings, [Task([source], missing)]):
+            task = Task([source.among([source], images)], missing)
+            for update in self._runner.run(self._settings, [task]):
                 if update.error:
                     raise update.error
                 known |= update.by_variant[0]
+                self._unsaved[self._place_of(source)] |= update.by_variant[0]
+            self.save()
         return [known[image.key].detections.rows for image in images]
 
     def _keep(self, update: TaskUpdate, variants: list[ModelSource], must_save: bool) -> None:

@@ -9,7 +9,7 @@ from ppdet_eval.agreement import rows_agree
 from ppdet_eval.arrays import Floats
 from ppdet_eval.boxes import Detections
 from ppdet_eval.data.images import ImageInfo
-from ppdet_eval.detectors.base import ModelSource, Proof
+from ppdet_eval.detectors.base import ModelSource
 from ppdet_eval.engines.runtime import Runtime
 from ppdet_eval.engines.workspace import Workspace
 from ppdet_eval.errors import CheckpointError
@@ -26,10 +26,13 @@ class Proofs:
         predict: Callable[[ModelSource, Sequence[ImageInfo]], list[Floats]],
     ) -> None:
         self._workspace, self._runtime_key, self._predict = workspace, runtime.key, predict
+        self._objections: dict[str, str] = {}  # by subject
 
     def first_in_good_standing(self, source: ModelSource) -> ModelSource:
         """The source itself, or what takes its place if its shortcut is known to be wrong."""
-        while (proof := source.needed_proof()) and (objection := self._known_objection(proof)):
+        while (proof := source.needed_proof()) and (
+            objection := self._objections.get(proof.subject)
+        ):
             source = source.without_shortcut(objection)
         return source
 
@@ -42,16 +45,13 @@ class Proofs:
         """
         if not (proof := source.needed_proof()):
             return None
-        if objection := self._known_objection(proof):
+        if objection := self._objections.get(proof.subject):
             return objection
-        if isinstance(found, CheckpointError):
-            self._predict(proof.their_code, images[:1])
-            cause = str(found).removeprefix(f"{source.path}: ").rstrip(".")
-            return self._object(source, proof, f"does not run ({cause})")
+        if isinstance(found, CheckpointError):  # if the fault is the model's, it will come again
+            return f"does not run ({str(found).removeprefix(f'{source.path}: ').rstrip('.')})"
 
-        scope = "" if proof.covers_all_weights else source.network_key
         of_images = digest_of(*(image.key.encode() for image in images))
-        passed = "proof", self._runtime_key, proof.subject, scope, of_images
+        passed = "proof", self._runtime_key, proof.subject, proof.scope, of_images
         if self._workspace.recall(*passed) is not None:
             return None
         chosen = _telling_images(found, images)
@@ -59,26 +59,12 @@ class Proofs:
         for image, our_rows, their_rows in zip(chosen, ours, theirs, strict=True):
             if not rows_agree(our_rows, their_rows):
                 name = readable(os.path.basename(image.path))
-                return self._object(source, proof, f"gives other boxes for {name}")
+                return self._objections.setdefault(proof.subject, f"gives other boxes for {name}")
         if any(map(len, ours)):
             self._workspace.remember(*passed, is_lasting=source.may_be_stored)
         elif len(chosen) < len({image.key for image in images}):
             return "finds nothing, and so cannot be checked"
         return None
-
-    def _known_objection(self, proof: Proof) -> str:
-        return (
-            self._workspace.recall("objection", self._runtime_key, proof.subject) or b""
-        ).decode()
-
-    def _object(self, source: ModelSource, proof: Proof, objection: str) -> str:
-        """A later run must know of it only where it can then take all from the store."""
-        self._workspace.remember(
-            *("objection", self._runtime_key, proof.subject),
-            finding=objection.encode(errors="replace"),
-            is_lasting=source.without_shortcut(objection).may_be_stored,
-        )
-        return objection
 
 
 def _telling_images(found: Detections, images: Sequence[ImageInfo]) -> list[ImageInfo]:

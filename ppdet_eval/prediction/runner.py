@@ -14,10 +14,11 @@ from ppdet_eval.arrays import Pixels
 from ppdet_eval.boxes import as_table
 from ppdet_eval.data.images import ImageInfo
 from ppdet_eval.detectors.base import Detector, ImageDetections, ModelSource
+from ppdet_eval.detectors.decoding import require_known_classes
 from ppdet_eval.detectors.preprocessing import ResizedImage
 from ppdet_eval.engines.runtime import Runtime
 from ppdet_eval.engines.workspace import Workspace
-from ppdet_eval.errors import CheckpointError, InputError, count_of, fault_of
+from ppdet_eval.errors import CheckpointError, fault_of
 from ppdet_eval.workers import in_order
 
 if TYPE_CHECKING:
@@ -158,10 +159,5 @@ def _detect(
 
 def _checked(found: ImageDetections, class_count: int) -> ImageDetections:
     rows = as_table(found.rows, 6, "its output").astype(np.float32)
-    labels = rows[:, 0]
-    if (strange := labels[(labels < 0) | (labels >= class_count) | (labels % 1 != 0)]).size:
-        raise InputError(
-            f"it predicts class {strange[0]:g}, but classes names "
-            f"{count_of(class_count, 'class')}, from 0 up. List the classes of its training."
-        )
+    require_known_classes(rows, class_count)
     return found._replace(rows=rows)

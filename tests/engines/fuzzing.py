@@ -11,7 +11,7 @@ from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
-from ppdet_eval.engines.start import ProgramEngine
+from ppdet_eval.engines.program_engine import ProgramEngine
 from ppdet_eval.errors import EvalError
 from ppdet_eval.graph.program import Program
 from tests.engines.programs import WithNms, export, noise, randomised, workspace

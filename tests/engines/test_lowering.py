@@ -5,7 +5,7 @@ import pytest
 
 from ppdet_eval.engines.lowering import RULES
 from ppdet_eval.engines.planning import plan
-from ppdet_eval.engines.start import Stages
+from ppdet_eval.engines.program_engine import Stages
 from ppdet_eval.graph.framework import nn, paddle
 from tests.engines.programs import assert_close, eagerly, kinds_on_ncnn, noise, randomised, traced
 

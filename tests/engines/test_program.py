@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from ppdet_eval.engines.planning import plan
-from ppdet_eval.engines.start import ProgramEngine
+from ppdet_eval.engines.program_engine import ProgramEngine
 from ppdet_eval.errors import InputError
 from ppdet_eval.graph.conversion import format_version
 from ppdet_eval.graph.framework import paddle

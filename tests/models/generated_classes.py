@@ -33,10 +33,10 @@ class Body(nn.Layer):
     def __init__(self):
         super().__init__()
         self.first, self.second = nn.Conv2D(3, 8, 4, 4), nn.Conv2D(8, 6, 4, 4)
-        self.cache, self.calls = {{}}, 0
+        self.cache, self.calls, self.gain = {{}}, 0, 1.0
 
     def forward(self, image):
-        cells = self.second(nn.functional.leaky_relu(self.first(image)))
+        cells = self.second(nn.functional.leaky_relu(self.first(image))) * self.gain
         {in_body}
         return cells
 
@@ -108,6 +108,11 @@ TRAITS = {
         "global counter": ("on_cells", "CALLS[0] += 1", "if CALLS[0] == 4: corners = corners + 3"),
         "history": ("on_cells", "self.seen.append(1)", "if len(self.seen) == 6: corners += 3"),
         "buffer": ("on_cells", "self.total = self.total + 1", "corners = corners + self.total"),
+        "set by the parent": (
+            "on_image",
+            "self.body.gain = 1.2 if float(image.std()) < 0.5 else 1.0",
+        ),
+        "in place": ("on_cells", "self.total.add_(scores.mean())", "corners += self.total"),
         "only written": ("on_cells", "self.latest = scores"),
     },
     "setting": {

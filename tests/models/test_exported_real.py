@@ -1,9 +1,8 @@
 """A trained PP-YOLOE's three exports, against PaddleDetection's figures. These need ../shared."""
 
-import numpy as np
 import pytest
 
-from tests.support import execute, python, read_json
+from tests.support import execute, python, read_json, share_matched
 
 TEST = """
 import ppdet_eval
@@ -22,11 +21,8 @@ def test_each_export_gives_paddledetections_map_and_rows(shared):
     maps = {each["name"]: each["mAP"] for each in read_json("output/metrics.json")["results"]}
     expected = pytest.approx(read_json(model / "expected.json")["7"], abs=1e-4)
     assert maps == {"onnx": expected, "paddle2": expected, "paddle3": expected}
+    theirs = read_json(model / "paddledetection/7.json")
     for kind in maps:
-        ours, is_matched = dict(read_json(f"output/predictions/{kind}.json")), []
-        for name, rows in read_json(model / "paddledetection/7.json"):
-            assert len(ours[name]) == len(rows)
-            # OpenCV's cubic resizing rounds a few pixels otherwise on some processors.
-            gaps = np.abs(np.array(rows)[:, None] - ours[name])
-            is_matched += list((gaps <= [0, 1e-3, 0.1, 0.1, 0.1, 0.1]).all(axis=2).any(axis=1))
-        assert np.mean(is_matched) >= 0.999, kind
+        ours = dict(read_json(f"output/predictions/{kind}.json"))
+        assert all(len(ours[name]) == len(rows) for name, rows in theirs)
+        assert share_matched(theirs, ours) >= 0.999, kind

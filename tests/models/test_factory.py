@@ -18,6 +18,7 @@ import paddle
 from paddle import nn
 
 GAIN = float(open("gain.txt").read())
+LOG = open("log.txt", "a")
 
 class Mine(nn.Layer):
     def __init__(self, classes=2):
@@ -42,6 +43,10 @@ class Untraceable(Mine):
         return [paddle.to_tensor(np.clip(np.array(self.mine(images)), -99, 99))]
 
 class TracesWrongly(Mine):
+    def forward(self, images):
+        return [self.mine(images) * (1 if isinstance(images, paddle.Tensor) else 2)]
+
+class ReadyForExport(Mine):
     def forward(self, images):
         return [self.mine(images) * (1 if paddle.in_dynamic_mode() else 2)]
 
@@ -80,6 +85,29 @@ class RowsOfADict(Mine):
         count = paddle.full([1], 12, "int32")
         return {"bbox_num": count, "bbox": paddle.concat([rows[:, :2], boxes], 1)}
 
+class EvalDecodes(Mine):
+    def eval(self):
+        self.forward = self.rows
+        return super().eval()
+
+class DerivesOnLoading(Mine):
+    def set_state_dict(self, state):
+        super().set_state_dict(state)
+        self.doubled = self.mine.weight * 2
+
+    def forward(self, images):
+        kernel = getattr(self, "doubled", self.mine.weight) / 2
+        return nn.functional.conv2d(images, kernel, stride=32)
+
+class Logs(Mine):
+    def forward(self, images):
+        print(float(images.mean()), file=LOG)
+        return self.mine(images)
+
+class HasATypo(Mine):
+    def forward(self, images):
+        return self.boxes(images)[self.treshold]
+
 class WithNumbers(Mine):
     def __init__(self):
         super().__init__()
@@ -114,6 +142,18 @@ def run(name, settings=HEADS, **more):
     return evaluation, np.array([r for _, rows in read_json("output/infer.json") for r in rows])
 
 
+@pytest.fixture
+def expected():
+    """The rows of `Mine`, from a function that computes the same."""
+    kernel = paddle.to_tensor(WEIGHTS["mine.weight"], "float32")
+
+    def heads(image):
+        return paddle.nn.functional.conv2d(paddle.to_tensor(image), kernel, stride=32)
+
+    sweep({"weights": heads, "model.anchor_masks": [[0, 1, 2]], "output_dir": "expected"})
+    return np.array([row for _, rows in read_json("expected/infer.json") for row in rows])
+
+
 def assert_same_rows(found, expected):
     assert len(expected)
     ordered = [rows[np.argsort(rows[:, 1])] for rows in (found, expected)]
@@ -140,12 +180,28 @@ def test_a_class_is_traced_for_the_fast_engine_and_its_predictions_are_stored():
         ("TracesWrongly", "gives other boxes for a.1.jpg", "dygraph (cpu)"),
     ],
 )
-def test_what_tracing_cannot_follow_runs_its_own_code_and_is_not_stored(name, reason, engines):
+def test_what_tracing_cannot_follow_runs_its_own_code_and_is_not_stored(
+    name, reason, engines, expected
+):
     evaluation, rows = run(name, engine="auto")
     (note,) = [note for note in evaluation.notes if "which is slower" in note]
     assert reason in note and evaluation.software["engine"] == engines
     assert run(name, engine="auto")[0].forward_passes >= 2
-    assert_same_rows(rows, run("Mine")[1])
+    assert_same_rows(rows, expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "route"),
+    [("ReadyForExport", "a trace of"), ("DerivesOnLoading", "on dygraph"), ("Logs", "sublayers")],
+)
+def test_what_its_own_code_does_around_a_loop_is_done(name, route, expected):
+    evaluation, rows = run(name, engine="auto")
+    assert_same_rows(rows, expected)
+    assert route in evaluation.best_result.route
+
+
+def test_an_override_of_eval_is_called():
+    assert_same_rows(run("EvalDecodes", MINE)[1], run("Rows", MINE)[1])
 
 
 def test_a_branch_on_the_inputs_size_is_traced_for_that_size():
@@ -173,10 +229,10 @@ def test_final_rows_are_taken_as_they_are(name):
     assert len(run(name, MINE | {"nms.keep_top_k": 3})[1]) == 6
 
 
-def test_lone_and_whole_numbers_are_loaded():
+def test_lone_and_whole_numbers_are_loaded(expected):
     numbers = {"gain": np.array(1.0), "order": np.arange(21, dtype=np.int32), "loss": np.array(2.0)}
     save_checkpoint(WEIGHTS | numbers, Path("numbers.pdparams"))
-    assert_same_rows(run("WithNumbers", weights="numbers")[1], run("Mine")[1])
+    assert_same_rows(run("WithNumbers", weights="numbers")[1], expected)
 
 
 @pytest.mark.parametrize("is_imported", [False, True])
@@ -204,19 +260,17 @@ def test_an_edit_after_a_refusal_is_what_runs():
 
 
 @pytest.mark.parametrize("name", ["Mine", "TracesWrongly"])
-def test_on_a_cluster(name):
+def test_on_a_cluster(name, expected):
     pytest.importorskip("distributed")
-    assert_same_rows(
-        run(name, cluster="local", output_dir="output", store=False)[1], run("Mine")[1]
-    )
+    assert_same_rows(run(name, cluster="local", output_dir="output", store=False)[1], expected)
 
 
-def test_a_class_of_the_running_script():
+def test_a_class_of_the_running_script(expected):
     settings = TEST | HEADS | {"model.factory": "__main__:Mine"}
     script = f"{CODE}\nimport ppdet_eval; print(ppdet_eval.test(**{settings}).best_result.route)"
     assert execute(python(script)).out == "a trace of __main__:Mine, on paddle (cpu)\n"
     found = np.array([row for _, rows in read_json("output/infer.json") for row in rows])
-    assert_same_rows(found, run("Mine")[1])
+    assert_same_rows(found, expected)
 
 
 def test_paddles_flags_are_set_before_the_users_code_runs():
@@ -244,9 +298,10 @@ def test_a_class_for_paddle_1_is_told_that_it_is_not_needed():
         ({"model.factory": "absent:Mine"}, "No module named 'absent'"),
         ({"model.factory": "builtins:dict"}, "returned dict"),
         ({"model.args.width": 1}, "unexpected keyword argument 'width'"),
-        ({"model.args.classes": "x"}, "my_model.py, line 11"),
+        ({"model.args.classes": "x"}, "my_model.py, line 12"),
         ({"model.args.classes": 3}, "another number of classes"),
         ({"model.factory": "my_model:WithNumbers"}, "2 missing tensors (gain, order)"),
+        ({"model.factory": "my_model:HasATypo"}, "no attribute 'treshold'"),
         ({"model.downsample_ratio": 16}, "call for grids of"),
         ({"model.factory": "my_model:Boxes"}, "model.anchor_masks is set, but"),
     ],

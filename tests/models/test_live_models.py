@@ -1,18 +1,22 @@
 """A layer or a function that is passed as `weights`."""
 
+import importlib
+import itertools
 import random
 import threading
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import ppdet_eval
 from ppdet_eval.graph.framework import nn, paddle
-from tests.support import read_json, refusal, sweep, write
+from tests.support import noise, read_json, refusal, sweep, write
 
 pytestmark = [pytest.mark.usefixtures("pets"), pytest.mark.filterwarnings("ignore:When training")]
 HEADS = {"model.anchor_masks": [[0, 1, 2]], "engine": "auto"}
+BOX = np.float32([[0, 0, 64, 64]])
 THEIR_CONFIG = """
 architecture: Mine
 EvalReader:
@@ -146,7 +150,7 @@ def diverged():
         (lambda: Live().state_dict(), {}, "which is no model"),
         (diverged, HEADS, "training diverged"),
         (lambda: lambda image: 1 / 0, {}, "ZeroDivisionError"),
-        (lambda: lambda image: "cat", {}, "neither rows"),
+        (lambda: lambda image: "cat", {}, "returns a str, which is neither rows"),
     ],
 )
 def test_mistakes_are_named(make, settings, message):
@@ -211,3 +215,86 @@ def test_a_paddledetection_config_says_how_a_layer_was_trained():
     ((_, _, xmin, _, xmax, ymax),) = read_json("output/infer.json")[0][1]
     assert (xmin, xmax, ymax) == pytest.approx((0.5 * 100 / 48, 100, 80), abs=0.05)
     assert read_json("output/metrics.json")["settings"]["reader"]["size"] == [32, 48]
+
+
+def test_what_a_layer_changes_in_itself_is_put_back():
+    class Restless(Live):
+        def __init__(self):
+            super().__init__()
+            self.history, self.level = [], paddle.zeros([1])
+
+        def forward(self, images):
+            self.history.append(self.level.add_(paddle.ones([1])).item())
+            seen.append(self.history[-1])
+            self.frozen = nn.Identity()
+            return super().forward(images)
+
+    seen, model = [], Restless()
+    keys = list(model.state_dict())
+    predictions(model)
+    assert (model.history, model.level.item(), list(model.state_dict())) == ([], 0, keys)
+    assert seen[:2] == [1, 2]
+
+
+def test_a_sublayer_that_its_parent_has_changed_runs_its_own_code():
+    class Parent(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.body = Live()
+
+        def forward(self, images):
+            self.body.gain = 1.0 if float(images.mean()) > -1 else 2.0
+            return self.body(images)
+
+    Image.fromarray(noise() // 8).save(write("dark/night.png", b""))
+    model, settings = Parent(), HEADS | {"dataset.backgrounds": "dark"}
+    evaluation, found = predictions(model, settings)
+    assert "over traced sublayers" in evaluation.best_result.route
+    for (_, rows), (_, expected) in zip(
+        found, predictions(lambda x: model(x), settings)[1], strict=True
+    ):
+        np.testing.assert_allclose(rows, expected, atol=1e-3)
+
+
+def test_a_function_that_writes_a_log_leaves_its_layer_alone():
+    with open("log.txt", "w") as a_log:
+        model = Live()
+        predictions(lambda images: a_log.write("called") and model(images))
+    assert not model.norm._mean.any() and model.training
+
+
+def test_modules_that_import_each_other_are_copied(monkeypatch):
+    write("circle/__init__.py", "from circle import knobs")
+    write("circle/knobs.py", "import circle\nGAIN = 1.0")
+    monkeypatch.syspath_prepend(".")
+    circle = importlib.import_module("circle")
+
+    class Circular(Live):
+        def forward(self, images):
+            return [self.conv(images) * circle.knobs.circle.knobs.GAIN]
+
+    assert predictions(Circular())[0].best_result.route.startswith("a trace")
+
+
+@pytest.mark.parametrize(
+    "detect",
+    [
+        lambda image, scale_factor: np.clip(BOX / np.tile(scale_factor[0, ::-1], 2), 0, 100),
+        lambda image, scale_factor: BOX[BOX[:, 2] / scale_factor[0, 1] > 70],
+    ],
+)
+def test_only_the_boxes_say_whether_scale_factor_was_applied(detect):
+    def rows(image, scale_factor):
+        return [[0, 0.5, *box] for box in detect(image, scale_factor).tolist()]
+
+    assert predictions(rows, {})[1][0][1] == [pytest.approx([0, 0.5, 0, 0, 100, 80])]
+
+
+@pytest.mark.parametrize("empty_call", [0, 2])
+def test_boxes_with_scores_may_be_none_for_an_image(empty_call):
+    calls = itertools.count()
+
+    def detect(image):
+        return None if next(calls) == empty_call else (BOX[None], np.float32([[[0.5], [0]]]))
+
+    assert [len(rows) for _, rows in predictions(detect, {})[1]] == [1, int(not empty_call)]

@@ -14,7 +14,7 @@ import pytest
 
 import ppdet_eval
 from ppdet_eval.models.ppdet import bridge
-from tests.support import edit, files_under, read_json, refusal, write, write_image
+from tests.support import copy_ppdet, edit, files_under, read_json, refusal, write, write_image
 
 CONFIG = """
 architecture: Recital
@@ -67,7 +67,9 @@ def test_a_model_that_does_not_export_runs_over_there(checkout):
     before = files_under("checkout")
     evaluation = run()
     assert (evaluation.best, evaluation.mAP) == ("2", 0.75)  # one cat of two, and the dog
-    assert any("export does not run (TypeError: this Paddle" in note for note in evaluation.notes)
+    assert any(
+        "static program does not run (TypeError: this Paddle" in note for note in evaluation.notes
+    )
     assert files_under("checkout") == before
     assert len(process_ids()) == 2  # one for the trace, and one for all checkpoints
     assert not any(map(psutil.pid_exists, process_ids()))
@@ -116,7 +118,7 @@ def test_a_step_of_their_own_runs_in_their_reader(checkout):
 
 
 def test_a_changed_step_is_not_passed_over(checkout):
-    edit("checkout/ppdet/data/reader.py", "image[..., ::-1]", "image * 0 + 9")
+    edit("checkout/ppdet/data/transform.py", "image[..., ::-1]", "image * 0 + 9")
     assert "Set model.own_reader=true" in refusal(run)
     run({"model.own_reader": True})
     assert 9 in rows_of()[:, 5]
@@ -259,3 +261,39 @@ def test_a_repeated_run_remembers_that_it_does_not_export(checkout):
     first, started = run(), len(process_ids())
     again = run()
     assert (again.forward_passes, again.notes, len(process_ids())) == (0, first.notes, started)
+
+
+@pytest.mark.parametrize("step", ["mkdir: {path: written}", "DecodeCache: {cache_root: written}"])
+def test_a_reader_calls_only_steps_that_prepare_an_image(checkout, step):
+    edit(PATH, "  - Permute", f"  - {step}\n  - Permute")
+    edit("checkout/ppdet/data/transform.py", "class Fill:", "class DecodeCache:")
+    assert "is no step that only prepares an image" in refusal(run)
+    assert not os.path.exists("written")
+
+
+def test_a_mistake_leaves_no_mark_on_the_next_run(checkout, monkeypatch):
+    monkeypatch.setenv("FAKE_GPU", "1")
+    for mistake in ({"model.downsample_ratio": 16}, {"nms.conf_threshold": 0.1}):
+        assert "is set, but" in refusal(run, mistake)
+    assert not any("more slowly" in note for note in run().notes)
+
+
+def test_an_edit_beside_their_package_is_seen(checkout, monkeypatch):
+    monkeypatch.setenv("FAKE_GPU", "1")
+    edit("checkout/ppdet/modeling.py", "0.125", "__import__('knobs').SCORE")
+    for score in (0.25, 0.375):
+        write("checkout/knobs.py", f"SCORE = {score}")
+        run()
+        assert score in rows_of()[:, 1]
+
+
+def test_the_truth_is_the_network_as_their_evaluation_runs_it(ppyoloe, tmp_path):
+    """Deploying merges the two branches of a block, and so would hide an edit to one of them."""
+    copy_ppdet(ppyoloe["model.python"], tmp_path / "checkout")
+    backbone = tmp_path / "checkout/ppdet/modeling/backbones/cspresnet.py"
+    edit(backbone, "y = self.conv1(x) + self.conv2(x)", "y = 0.7 * self.conv1(x) + self.conv2(x)")
+    changes = {"weights": "output/ppyoloe_bccd/7", "EvalDataset.sample_num": 2}
+    evaluation = run(
+        ppyoloe | changes | {"model.root": tmp_path / "checkout"}, "configs/ppyoloe_bccd.yml"
+    )
+    assert evaluation.best_result.route == "your ppdet, on ppdet (cpu)"

@@ -1,7 +1,6 @@
 """YOLOv3-DarkNet53 from PaddleDetection's and PaddleX's files, which needs no ppdet."""
 
 import random
-import shutil
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,8 +15,8 @@ from ppdet_eval.models.discovery import expected_input_hw
 from ppdet_eval.models.yolov3.paddlex import paddlex_classes
 from tests.fuzzing import damaged
 from tests.support import (
+    copy_ppdet,
     edit,
-    execute,
     noise,
     read_json,
     refusal,
@@ -216,14 +215,25 @@ def reversed_neck(shared):
 
 def test_in_a_checkout_that_cannot_be_imported_the_statistics_decide(reversed_neck):
     write("checkout/ppdet/__init__.py", "import no_such_library")
-    evaluation = ppdet_eval.test(**reversed_neck, weights=["usual", "reversed"])
+    heir = write("mine.yml", "_BASE_: [checkout/configs/yolov3.yml]")
+    evaluation = ppdet_eval.test(**reversed_neck | {"config": heir}, weights=["usual", "reversed"])
     assert "opposite of the usual order. Set model.python" in evaluation.refused["reversed"]
-    assert evaluation.mAP > 0.8 and any("cannot load it" in note for note in evaluation.notes)
+    assert evaluation.mAP > 0.8 and any("no_such_library" in note for note in evaluation.notes)
+
+
+def test_a_proof_holds_only_for_the_settings_that_it_was_made_with(reversed_neck, trainer_python):
+    copy_ppdet(trainer_python, "checkout")
+    narrow_ppdet_in("checkout")
+    layers = "checkout/ppdet/modeling/layers.py"
+    edit(layers, "kwargs = self.__dict__.copy()", "kwargs = dict(vars(self), score_threshold=0.4)")
+    settings = reversed_neck | {"model.python": trainer_python, "weights": "usual"}
+    alike = ppdet_eval.test(**settings, nms={"score_threshold": 0.4})
+    assert alike.best_result.route.startswith("the built-in")
+    assert ppdet_eval.test(**settings).mAP == pytest.approx(alike.mAP, abs=1e-4)
 
 
 def test_the_built_in_network_is_held_against_the_checkouts(reversed_neck, trainer_python):
-    asked = "import importlib.util as u; print(u.find_spec('ppdet').submodule_search_locations[0])"
-    shutil.copytree(execute([trainer_python, "-c", asked]).out.strip(), "checkout/ppdet")
+    copy_ppdet(trainer_python, "checkout")
     settings = reversed_neck | {"model.python": trainer_python}
     too_wide = ppdet_eval.test(**settings, weights="usual")
     assert any("cannot load it" in note for note in too_wide.notes)

@@ -87,7 +87,7 @@ class CachedGrids(Sample):
 class OtherwiseInTheDark(Sample):
     def forward(self, image):
         heads = super().forward(image)
-        if paddle.in_dynamic_mode() and float(image.mean()) < -0.3:
+        if isinstance(image, paddle.Tensor) and float(image.mean()) < -0.3:
             return [head + 9 for head in heads]
         return heads
 """
@@ -166,7 +166,7 @@ def test_a_trace_is_held_against_the_emptiest_image_too_and_its_pictures_are_rep
 
     (note,) = infer("first").notes
     assert "its trace gives other boxes for 4.jpeg" in note
-    edit("classes.py", "paddle.in_dynamic_mode() and ", "")
+    edit("classes.py", "isinstance(image, paddle.Tensor) and ", "")
     infer("second")
     for (_, ours), (_, theirs) in zip(
         *map(read_json, ("first/infer.json", "second/infer.json")), strict=True

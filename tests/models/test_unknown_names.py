@@ -12,6 +12,7 @@ from ppdet_eval.graph.framework import nn, paddle
 from ppdet_eval.models.checkpoint import parse_checkpoint
 from ppdet_eval.models.yolov3.recognition import recognise
 from ppdet_eval.models.yolov3.wiring import DARKNET53_DEPTHS, convolutions, wire
+from sample.draw import NAMES
 from tests.student_model import student_model
 from tests.support import ROOT, refusal, tiny_tensors, write
 from tests.workloads import sample_tensors, save_checkpoint
@@ -216,6 +217,7 @@ def test_same_padding_is_refused_until_its_class_is_named(epoch):
             tensor.reshape(3, 12, -1)[:, :2] *= -1
         tensors[key] = tensor
     save_checkpoint(tensors, Path("mine.pdparams"))
+    assert "trained for 7 classes" in refusal(on_the_sample, "mine", classes=[*NAMES, "other"])
     message = refusal(on_the_sample, "mine")
     assert 'padding="SAME"' in message and "Name its class with model.factory" in message
     if epoch == "25":

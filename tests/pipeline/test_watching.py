@@ -6,6 +6,7 @@ import pytest
 
 import ppdet_eval
 from ppdet_eval.config import load_config
+from ppdet_eval.engines.workspace import Workspace
 from ppdet_eval.pipeline import watching
 from ppdet_eval.pipeline.testing import read_inputs
 from tests.support import (
@@ -143,5 +144,5 @@ def test_compare_waits_for_checkpoints_that_are_still_to_come():
 def test_its_own_results_are_not_taken_for_new_labels():
     settings = {"output_dir": "xmls/output"}
     sweep(settings)
-    inputs = read_inputs(load_config(None, TEST | settings))
+    inputs = read_inputs(load_config(None, TEST | settings), Workspace())
     assert inputs.label_files == sorted(Path("xmls").glob("*.xml"))

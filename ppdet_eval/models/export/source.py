@@ -8,7 +8,7 @@ from ppdet_eval import limits
 from ppdet_eval.config.schema import Config, NmsSettings
 from ppdet_eval.detectors.decoding import DetrQueries, PicoDetLevels
 from ppdet_eval.detectors.network import Network, ProgramNetwork
-from ppdet_eval.detectors.network_detector import NetworkSource, Weights
+from ppdet_eval.detectors.network_detector import Identity, NetworkSource
 from ppdet_eval.engines.workspace import Workspace
 from ppdet_eval.errors import InputError, naming
 from ppdet_eval.files import read_bytes
@@ -38,15 +38,15 @@ class ExportSource(NetworkSource):
         return network
 
 
-def export_source(weights: Weights, config: Config) -> ExportSource:
+def export_source(identity: Identity, config: Config) -> ExportSource:
     """No network is read yet."""
-    files = locate(weights["path"])
+    files = locate(identity["path"])
     description = read_description(files.description)
     with naming(files.description):
         preprocessing = description.preprocessing.with_settings(config.set_in("reader"))
     is_detr = description.architecture == "DETR"
     return ExportSource(
-        **weights,
+        **identity,
         preprocessing=preprocessing,
         nms_keys=config.set_in("nms"),
         decoding=DetrQueries() if is_detr else PicoDetLevels(description.strides),

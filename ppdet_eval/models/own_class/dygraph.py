@@ -2,10 +2,11 @@
 
 import ast
 import inspect
+import math
 import random
+import sys
 import threading
-import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import cached_property, partial
 from typing import Any
@@ -20,7 +21,9 @@ from ppdet_eval.errors import InputError
 from ppdet_eval.graph.framework import exact_arithmetic, nn, paddle
 from ppdet_eval.graph.operators import TensorType
 from ppdet_eval.models.checkpoint import plain_array
-from ppdet_eval.models.own_class.findings import (
+from ppdet_eval.models.own_class.pickling import contents_of
+from ppdet_eval.models.own_class.snapshot import Snapshot
+from ppdet_eval.models.own_class.traits import (
     INPUT_NAMES,
     Call,
     Convention,
@@ -29,15 +32,15 @@ from ppdet_eval.models.own_class.findings import (
     OutputKind,
     TracedCall,
 )
-from ppdet_eval.models.own_class.pickling import contents_of
 from ppdet_eval.models.own_class.users_code import is_users_file, running_users_code
 
 _BORROWING = threading.RLock()  # two runs may have been given the same layer
 
 
 class OwnModel:
-    def __init__(self, function: Callable[..., Any], label: str) -> None:
-        self.function, self.label = function, label
+    def __init__(self, function: Callable[..., Any], label: str, is_new: bool = False) -> None:
+        """One that `is_new` has yet to be given its weights."""
+        self.function, self.label, self._is_new = function, label, is_new
         owner = getattr(function, "__self__", function)  # a layer's method will do as well
         self.layer = owner if isinstance(owner, nn.Layer) else None
         self.sublayers: list[nn.Layer] = []
@@ -46,8 +49,8 @@ class OwnModel:
             if self.layer is not None:
                 self.sublayers = self.layer.sublayers(include_self=True)
                 self.state = dict(self.layer.state_dict())
-            self._contents = contents_of(function)
-        # A function may call a layer, and a layer may keep others in a plain list.
+            self._contents = contents_of(function, follows_code=self.layer is None)
+        # A function may call layers, and a layer may keep others in a plain list.
         self.layers = list(
             {id(each): each for each in self.sublayers + self._contents.layers}.values()
         )
@@ -61,6 +64,18 @@ class OwnModel:
     def copy_weights(self) -> dict[str, Array]:
         with _BORROWING, evaluating():
             return {key: plain_array(tensor.numpy()) for key, tensor in self.state.items()}
+
+    def prepare(self, weights: Mapping[str, Array] | None) -> None:
+        """What a user does before a loop over images. A class may have overridden either step."""
+        with evaluating(), running_users_code(self.label):
+            load = getattr(self.layer, "set_state_dict", None)
+            is_overridden = load and getattr(load, "__func__", None) is not nn.Layer.set_state_dict
+            if weights and self._is_new and load and is_overridden:
+                load({key: paddle.to_tensor(each) for key, each in weights.items()})
+            inner = {id(each) for layer in self.layers for each in layer.sublayers()}
+            for layer in self.layers:
+                if id(layer) not in inner:
+                    layer.eval()
 
     def conventions(self) -> list[Convention]:
         """The ways in which it may want to be called, the likeliest first."""
@@ -114,41 +129,51 @@ class DygraphEngine(Engine):
         self.interface = interface
         kind, device = "python" if model.layer is None else "dygraph", paddle.get_device()
         self.name = f"{kind} ({device.partition(':')[0]})"
-        with evaluating():
-            self._weights = [
-                (tensor, paddle.to_tensor(weights[key], place=tensor.place).astype(tensor.dtype))
+        with _BORROWING, evaluating():
+            self._own = Snapshot(model.layers)
+            numbers = {
+                id(tensor): paddle.to_tensor(weights[key], place=tensor.place).astype(tensor.dtype)
                 for key, tensor in model.state.items()
+            }
+            tensors = self._own.tensors | {id(each): each for each in model.state.values()}
+            self._tensors = [
+                (tensor, numbers[key] if key in numbers else tensor.clone())
+                for key, tensor in tensors.items()
+                if tensor._is_initialized()
             ]
-        with _BORROWING:
-            self._tables = _copy_tables(model.layers)
-        for attributes in self._tables[::2]:
-            attributes["training"] = False  # `eval()` would also switch Paddle's global mode
-        if workspace and traced:
-            self._stand_in(traced, weights, workspace)
+        with self.borrowed():
+            model.prepare(weights)
+            if workspace and traced:
+                self._stand_in(traced, weights, workspace)
 
     def __call__(self, inputs: Mapping[str, Array]) -> list[Array]:
         with self.borrowed():
             outputs = self.answer(inputs)
         self.inputs_used = set(self.interface.inputs_used or INPUT_NAMES)
-        if self.interface.output_kind == "rows" and not any(each.size for each in outputs):
-            return [np.empty((0, 6), np.float32)]
+        if not any(each.size for each in outputs):
+            return [np.empty((0, 6), np.float32)] if self.interface.output_kind == "rows" else []
         return outputs
+
+    def report(self, inputs: Mapping[str, Array]) -> tuple[list[Array], str, Set[str]]:
+        """A call's outputs with what it has changed in this engine, for another process."""
+        return self(inputs), self.name, self.inputs_used
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
         """The model with this engine's weights and attributes, in place of its owner's."""
         layers = self._model.layers
         with _BORROWING if layers else nullcontext(), evaluating(), ExitStack() as undo:
-            undo.callback(_fill_tables, layers, _copy_tables(layers))
-            _fill_tables(layers, self._tables)
-            for tensor, replacement in self._weights:
+            undo.callback(Snapshot(layers).restore)
+            self._own.restore()
+            for tensor, own in self._tensors:
                 storage = tensor.get_tensor()
                 original = type(storage)()
                 original._share_data_with(storage)
                 undo.callback(storage._share_data_with, original)
-                storage._share_data_with(replacement.get_tensor())
+                undo.callback(own.get_tensor()._share_data_with, storage)
+                storage._share_data_with(own.get_tensor())
             yield
-            self._tables = _copy_tables(layers)
+            self._own = Snapshot(layers)
 
     def answer(self, inputs: Mapping[str, Array]) -> list[Array]:
         """Inside `borrowed`."""
@@ -164,10 +189,15 @@ class DygraphEngine(Engine):
         convert = np.array if self._convention.as_arrays else paddle.to_tensor
         with running_users_code(self._model.label):
             converted = {name: convert(array) for name, array in inputs.items()}
-            return [
-                plain_array(each.numpy() if isinstance(each, paddle.Tensor) else np.asarray(each))
-                for each in self._model.call(converted, self._convention)
-            ]
+            outputs = self._model.call(converted, self._convention)
+            arrays = [e.numpy() if isinstance(e, paddle.Tensor) else np.asarray(e) for e in outputs]
+        for output, array in zip(outputs, arrays, strict=True):
+            if array.dtype.kind not in "biuf":
+                raise InputError(
+                    f"it returns a {type(output).__name__}, which is neither rows, nor boxes with "
+                    "scores, nor heads. Return tensors, alone or in a list, a tuple or a dict."
+                )
+        return list(map(plain_array, arrays))
 
     def _inputs_used(
         self, inputs: Mapping[str, Array], outputs: list[Array]
@@ -178,17 +208,20 @@ class DygraphEngine(Engine):
             return offered
         if not (extent := _extent(outputs)):
             return None
-        tables = _copy_tables(self._model.layers)
-        as_if_larger = self._run({**inputs, "scale_factor": inputs["scale_factor"] / 4})
-        _fill_tables(self._model.layers, tables)
-        is_unmoved = extent / 2 < _extent(as_if_larger) < extent * 2
-        return tuple(name for name in offered if not (is_unmoved and name == "scale_factor"))
+        for factor in (4, 1 / 4):  # a filter on the boxes' sizes may leave none at the first
+            state = Snapshot(self._model.layers)
+            rescaled = self._run({**inputs, "scale_factor": inputs["scale_factor"] * factor})
+            state.restore()
+            if other := _extent(rescaled):
+                is_moved = abs(math.log(other * factor / extent)) < abs(math.log(other / extent))
+                return tuple(name for name in offered if is_moved or name != "scale_factor")
+        return offered
 
     def _stand_in(
         self, traced: Mapping[Call, TracedCall], weights: Mapping[str, Array], workspace: Workspace
     ) -> None:
         from ppdet_eval.engines.ncnn_stage import NcnnResources
-        from ppdet_eval.engines.start import ProgramEngine
+        from ppdet_eval.engines.program_engine import ProgramEngine
 
         resources = NcnnResources(workspace.runtime.threads)  # their Python takes one image at once
         engines = {
@@ -198,17 +231,24 @@ class DygraphEngine(Engine):
             for call, each in traced.items()
         }
 
+        sublayers = {call.sublayer: self._model.sublayers[call.sublayer] for call in traced}
+
         def forward(place: int, own: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-            if (call := call_of(place, args, kwargs)) not in engines:
+            # Its parent may have set something in it since it was traced.
+            if (call := call_of(place, args, kwargs)) not in engines or not states[
+                place
+            ].is_current():
                 return own(*args, **kwargs)
             tensors = filter(paddle.is_tensor, paddle.utils.flatten((args, kwargs)))
             outputs = engines[call]({str(slot): each.numpy() for slot, each in enumerate(tensors)})
             self.name = "dygraph (cpu), ncnn (cpu)"
             return packed(traced[call].output_layout, list(map(paddle.to_tensor, outputs)))
 
-        for place in {call.sublayer for call in traced}:
-            own = self._model.sublayers[place].forward
-            self._tables[2 * place]["forward"] = partial(forward, place, own)
+        for place, sublayer in sublayers.items():
+            vars(sublayer)["forward"] = partial(forward, place, sublayer.forward)
+        states = {
+            place: Snapshot(each.sublayers(include_self=True)) for place, each in sublayers.items()
+        }
 
 
 def find_interface(
@@ -272,6 +312,9 @@ def evaluating() -> Iterator[None]:
         stack.enter_context(exact_arithmetic)
         if not paddle.in_dynamic_mode():
             stack.enter_context(paddle.base.dygraph.guard())
+        tracer = paddle.base.framework._dygraph_tracer()  # it has a mode too, as `eval` knows
+        stack.callback(setattr, tracer, "_train_mode", tracer._train_mode)
+        tracer.eval_mode()
         stack.enter_context(paddle.no_grad())
         stack.enter_context(paddle.amp.auto_cast(enable=False))
         stack.callback(random.setstate, random.getstate())
@@ -280,22 +323,6 @@ def evaluating() -> Iterator[None]:
         on_cpu = paddle.base.core.default_cpu_generator()  # a model on a GPU draws from it too
         stack.callback(on_cpu.set_state, on_cpu.get_state())
         yield
-
-
-def _tables_of(layers: Sequence[nn.Layer]) -> list[dict[str, Any]]:
-    """Two for each layer: its attributes, and its buffers."""
-    return [table for layer in layers for table in (vars(layer), layer._buffers)]
-
-
-def _copy_tables(layers: Sequence[nn.Layer]) -> list[dict[str, Any]]:
-    return list(map(dict, _tables_of(layers)))
-
-
-def _fill_tables(layers: Sequence[nn.Layer], contents: list[dict[str, Any]]) -> None:
-    for table, content in zip(_tables_of(layers), contents, strict=True):
-        for key in table.keys() - content.keys():
-            del table[key]
-        table.update(content)
 
 
 def _extent(outputs: Sequence[Array]) -> float:
@@ -321,8 +348,11 @@ def _is_row(value: object) -> bool:
     return isinstance(value, list | tuple) and bool(value) and all(map(np.isscalar, value))
 
 
-def _progress(error: InputError) -> int:
-    """Of the ways to call a model, the one that got deepest into it is the one that it expects."""
-    cause = error.__cause__ or error
-    frames = traceback.extract_tb(cause.__traceback__)
-    return sum(is_users_file(frame.filename) for frame in frames)
+def _progress(error: InputError) -> list[int]:
+    """Of the ways to call a model, the one that got furthest in it is the one that it expects."""
+    places, entry = [], (error.__cause__ or error).__traceback__
+    while entry:
+        if is_users_file(entry.tb_frame.f_code.co_filename):
+            places.append(entry.tb_lasti)
+        entry = entry.tb_next
+    return places if error.__cause__ else [sys.maxsize]  # without a cause, its code ran to its end

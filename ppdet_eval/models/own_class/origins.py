@@ -1,12 +1,14 @@
 """Where a user's model comes from: a factory and a checkpoint, or the caller's memory."""
 
 import importlib
+import os
 import pickle
 import random
 import sys
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
@@ -24,7 +26,7 @@ from ppdet_eval.models.checkpoint import (
     require_same_keys,
     require_shape,
 )
-from ppdet_eval.models.own_class.findings import Outline
+from ppdet_eval.models.own_class.traits import Outline
 from ppdet_eval.models.own_class.users_code import forget_users_modules, running_users_code
 
 if TYPE_CHECKING:  # it imports Paddle, which this process may never need
@@ -59,7 +61,7 @@ class Origin(ABC):
 
         function = self.build().function
         with running_users_code(f"Copying {self.label}"):
-            return partial(_from_copy, copy_of(function), self.label)
+            return partial(_from_copy, copy_of(function), self.label, isinstance(self, Factory))
 
 
 class Factory(Origin):
@@ -88,7 +90,14 @@ class Factory(Origin):
             forget_users_modules()
             sys.argv = self._argv
         label = f"model.factory ({self._name})"
-        with evaluating(), paddle.utils.unique_name.guard(), running_users_code(label):
+        with ExitStack() as stack:
+            stack.callback(os.chdir, os.getcwd())  # our paths start from there
+            for context in (
+                evaluating(),
+                paddle.utils.unique_name.guard(),
+                running_users_code(label),
+            ):
+                stack.enter_context(context)
             # With the same names and random numbers, two builds of the same code are alike.
             for seed in (paddle.seed, np.random.seed, random.seed):
                 seed(0)
@@ -96,7 +105,7 @@ class Factory(Origin):
             layer = create(**self._arguments)
         if not isinstance(layer, nn.Layer):
             raise InputError(f"{label} returned {type(layer).__name__}, not a paddle.nn.Layer.")
-        return OwnModel(layer, label)
+        return OwnModel(layer, label, is_new=True)
 
     def read_weights(self, path: Path, digest: str, outline: Outline) -> dict[str, Array]:
         wanted, found = outline.shapes, read_checkpoint(path, digest)
@@ -144,9 +153,9 @@ class LiveModel(Origin):
         return digest_of(self.token.encode()) if self.is_function else self._digest
 
 
-def _from_copy(data: bytes, label: str) -> "OwnModel":
+def _from_copy(data: bytes, label: str, is_new: bool) -> "OwnModel":
     from ppdet_eval.models.own_class.dygraph import OwnModel
 
     forget_users_modules()
     with running_users_code(f"Copying {label}"):
-        return OwnModel(pickle.loads(data), label)
+        return OwnModel(pickle.loads(data), label, is_new)

@@ -5,10 +5,12 @@ The user's classes, functions and modules are pickled as they are in memory, and
 
 import io
 import pickle
+import sys
 import threading
+import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from types import FunctionType, ModuleType
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -30,22 +32,25 @@ class Contents(NamedTuple):
 def copy_of(model: object) -> bytes:
     """For `pickle.loads` in another process. What cannot be pickled fails when it is used."""
     with _by_value():
-        return _Copier().dumps(model)
+        return _Copier(follows_code=True).dumps(model)
 
 
-def contents_of(model: object) -> Contents:
-    """What it holds or refers to, as far as that can be pickled."""
-    pickler = _Pickler()
-    with _by_value(), suppress(Exception):  # a user's `__reduce__` may raise anything
+def contents_of(model: object, follows_code: bool) -> Contents:
+    """What it holds, and with `follows_code` what its code refers to, as far as that is pickled."""
+    pickler = _Pickler(follows_code)
+    with _by_value(), suppress(Exception):  # a user's `__getstate__` may raise anything
         pickler.dumps(model)
     return pickler.contents
 
 
-def states_of(parts: Iterable[object], weights: Iterable[paddle.Tensor]) -> list[str]:
-    """A digest for each, which only holds within this process."""
-    ids = set(map(id, weights))
-    with _by_value():
-        return [digest_of(_Fingerprinter(ids).dumps(part)) for part in parts]
+def state_of(model: object, weights: Iterable[paddle.Tensor], follows_code: bool) -> str:
+    """A digest that only holds within this process. If it cannot be taken, it is always new.
+
+    `follows_code` takes in the globals and class attributes too, which is far slower.
+    """
+    with _by_value() if follows_code else nullcontext(), suppress(Exception):
+        return digest_of(_Fingerprinter(weights, follows_code).dumps(model))
+    return uuid.uuid4().hex
 
 
 @contextmanager
@@ -60,7 +65,8 @@ def _by_value() -> Iterator[None]:
 
 
 class _Pickler(cloudpickle.Pickler):
-    def __init__(self) -> None:
+    def __init__(self, follows_code: bool) -> None:
+        self._follows_code = follows_code
         self._file, self.contents = io.BytesIO(), Contents([], [])
         self._by_value = cloudpickle.list_registry_pickle_by_value() | {"__main__"}
         super().__init__(self._file, pickle.HIGHEST_PROTOCOL)
@@ -69,21 +75,32 @@ class _Pickler(cloudpickle.Pickler):
         self.dump(value)
         return self._file.getvalue()
 
+    def persistent_id(self, value: object) -> int | None:
+        is_skipped = not self._follows_code and isinstance(value, type | ModuleType)
+        return id(value) if is_skipped else None
+
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, paddle.Tensor):
             self.contents.tensors.append(value)
             return self._reduced_tensor(value) if value._is_initialized() else _left_out(value)
         if isinstance(value, nn.Layer):
             self.contents.layers.append(value)
-        if isinstance(value, ModuleType) and value.__name__ in self._by_value:
+        if isinstance(value, ModuleType) and self._is_by_value(value):
             members = {k: v for k, v in vars(value).items() if k not in _OF_IMPORTING}
             return ModuleType, (value.__name__,), members  # as state, they may refer back to it
-        if isinstance(value, type | FunctionType) or type(value) in self.dispatch_table:
+        if isinstance(value, type | FunctionType):
             return super().reducer_override(value)
+        if isinstance(value, BuiltinFunctionType) and str(value.__module__).startswith("paddle."):
+            return getattr, (sys.modules[value.__module__], value.__name__)  # it is from C++
         try:
-            return value.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+            reduce = self.dispatch_table.get(type(value))
+            return reduce(value) if reduce else value.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
         except Exception:  # such as a lock, an open file or a symbolic tensor
             return _left_out(value)
+
+    def _is_by_value(self, module: ModuleType) -> bool:
+        """A copy's modules are not among those that its process has imported."""
+        return module.__name__ in self._by_value or sys.modules.get(module.__name__) is not module
 
     def _reduced_tensor(self, tensor: paddle.Tensor) -> Any:
         return _left_out(tensor)
@@ -95,9 +112,9 @@ class _Copier(_Pickler):
 
 
 class _Fingerprinter(_Pickler):
-    def __init__(self, weight_ids: set[int]) -> None:
-        super().__init__()
-        self._weight_ids = weight_ids
+    def __init__(self, weights: Iterable[paddle.Tensor], follows_code: bool) -> None:
+        super().__init__(follows_code)
+        self._weight_ids = set(map(id, weights))
 
     def reducer_override(self, value: Any) -> Any:
         return (

@@ -14,17 +14,20 @@ from ppdet_eval.data.images import ImageInfo
 from ppdet_eval.detectors.base import Alternative, ModelSource, Proof
 from ppdet_eval.detectors.decoding import Decoding
 from ppdet_eval.detectors.network import Network
-from ppdet_eval.detectors.network_detector import NetworkSource, Weights
+from ppdet_eval.detectors.network_detector import Identity, NetworkSource
 from ppdet_eval.detectors.preprocessing import Preprocessing
 from ppdet_eval.detectors.yolo_heads import HEAD_KEYS, YoloHeads, other_sizes
 from ppdet_eval.engines.base import Engine
 from ppdet_eval.engines.runtime import Runtime
 from ppdet_eval.engines.workspace import Workspace
 from ppdet_eval.errors import InputError, count_of, fault_of
-from ppdet_eval.models.own_class.findings import Interface
 from ppdet_eval.models.own_class.origins import Factory, Origin
 from ppdet_eval.models.own_class.study import OwnProcess, Study, crash_of, study
+from ppdet_eval.models.own_class.traits import Interface
+from ppdet_eval.models.own_class.users_code import users_files_digest
 from ppdet_eval.workers import WorkerDied
+
+_NOT_STORED = "which is slower, and its predictions are not stored"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,12 +56,13 @@ class OwnSource(NetworkSource):
         code = origin.token if origin.is_in_this_process else self.study.outline.files_digest
         subject = f"{code} {origin.settings()!a}"
         # Under a key of its own it is loaded apart, so these calls leave no state in a later test.
-        their_code = replace(self, traced="nothing", code_key=f"{self.code_key} for a proof")
-        return Proof(self, their_code, subject, covers_all_weights=False)
+        their_code = replace(self._in_dygraph(), code_key=f"{self.code_key} for a proof")
+        return Proof(self, their_code, subject, scope=self.network_key)
 
     def without_shortcut(self, objection: str) -> ModelSource:
         note = _note_on_route(self.origin.label, "nothing", f"its trace {objection}")
-        return replace(self, traced="nothing", route_notes=(note,))
+        others = (each for each in self.route_notes if _NOT_STORED not in each)
+        return replace(self._in_dygraph(), route_notes=(*others, note))
 
     def settings(self) -> dict[str, Any]:
         return self.origin.settings() | super().settings()
@@ -74,9 +78,16 @@ class OwnSource(NetworkSource):
     def read_weights(self) -> dict[str, Array]:
         return self.origin.read_weights(self.path, self.digest, self.study.outline)
 
+    def _in_dygraph(self) -> "OwnSource":
+        """A trace may read `scale_factor` for another purpose, so dygraph tells by the boxes."""
+        interface = self.interface
+        if self.traced == "whole" and "scale_factor" in (interface.inputs_used or ()):
+            interface = interface._replace(inputs_used=None)
+        return replace(self, traced="nothing", interface=interface)
+
 
 def own_source(
-    weights: Weights,
+    identity: Identity,
     origin: Origin,
     config: Config,
     preprocessing: Preprocessing,
@@ -87,7 +98,7 @@ def own_source(
     """`head_defaults` are the config's keys for raw heads, in case the model returns those."""
     from ppdet_eval.data.pixels import load_pixels
 
-    path, digest = weights["path"], origin.digest(weights["digest"])
+    path, digest = identity["path"], origin.digest(identity["digest"])
 
     def studied() -> Study:
         inputs = preprocessing.input_maker(workspace)([preprocessing.resize(load_pixels(sample))])
@@ -114,7 +125,7 @@ def own_source(
     return OwnSource(
         path=path,
         digest=digest,
-        class_indices=weights["class_indices"],
+        class_indices=identity["class_indices"],
         preprocessing=preprocessing,
         route_notes=() if found.whole else (_note_on_route(origin.label, traced, found.obstacle),),
         nms_keys=nms_keys,
@@ -129,7 +140,7 @@ def own_source(
 
 def _note_on_route(label: str, traced: str, reason: str) -> str:
     way = "its own forward over traced sublayers" if traced == "sublayers" else "as it is"
-    return f"{label} runs {way}, which is slower, and its predictions are not stored: {reason}."
+    return f"{label} runs {way}, {_NOT_STORED}: {reason}."
 
 
 class _OwnNetwork(Network):
@@ -148,7 +159,7 @@ class _OwnNetwork(Network):
     def start(self, workspace: Workspace) -> Engine:
         source = self._source
         if source.traced == "whole" and source.study.whole:
-            from ppdet_eval.engines.start import ProgramEngine
+            from ppdet_eval.engines.program_engine import ProgramEngine
 
             program = source.study.whole.program(source.read_weights())
             return ProgramEngine(program, workspace, is_proved=True)
@@ -167,9 +178,7 @@ class _HostedEngine(Engine):
 
     def __call__(self, inputs: Mapping[str, Array]) -> list[Array]:
         try:
-            outputs = self._process.ask(self._guest, "__call__", inputs)
-            self.name = self._process.ask(self._guest, "__getattribute__", "name")
-            self.inputs_used = self._process.ask(self._guest, "__getattribute__", "inputs_used")
+            outputs, self.name, self.inputs_used = self._process.ask(self._guest, "report", inputs)
         except WorkerDied:
             raise crash_of(self._label) from None
         return outputs
@@ -189,5 +198,10 @@ def _dygraph_engine(source: OwnSource, workspace: Workspace) -> Engine:
     from ppdet_eval.models.own_class.dygraph import DygraphEngine
 
     sublayers = source.study.sublayers if source.traced == "sublayers" else {}
-    weights = source.read_weights()
-    return DygraphEngine(source.origin.build(), weights, source.interface, workspace, sublayers)
+    weights, model = source.read_weights(), source.origin.build()
+    if (
+        not source.origin.is_in_this_process
+        and users_files_digest() != source.study.outline.files_digest
+    ):
+        raise InputError(f"the files of {source.origin.label} changed during the run. Run again.")
+    return DygraphEngine(model, weights, source.interface, workspace, sublayers)

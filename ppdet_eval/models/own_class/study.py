@@ -10,8 +10,8 @@ from ppdet_eval.arrays import Array
 from ppdet_eval.engines.workspace import Workspace
 from ppdet_eval.errors import InputError
 from ppdet_eval.machine import return_freed_memory
-from ppdet_eval.models.own_class.findings import Call, Interface, Outline, Probe, Trace, TracedCall
 from ppdet_eval.models.own_class.origins import Origin
+from ppdet_eval.models.own_class.traits import Call, Interface, Outline, Probe, Trace, TracedCall
 from ppdet_eval.workers import Worker, WorkerDied
 
 _MOST_CRASHES = 3  # each costs a new process

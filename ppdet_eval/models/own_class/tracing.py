@@ -29,7 +29,8 @@ from ppdet_eval.models.own_class.dygraph import (
     layout_of,
     packed,
 )
-from ppdet_eval.models.own_class.findings import (
+from ppdet_eval.models.own_class.pickling import state_of
+from ppdet_eval.models.own_class.traits import (
     INPUT_NAMES,
     Call,
     Convention,
@@ -39,7 +40,6 @@ from ppdet_eval.models.own_class.findings import (
     Trace,
     TracedCall,
 )
-from ppdet_eval.models.own_class.pickling import states_of
 from ppdet_eval.models.own_class.users_code import users_files_digest
 
 _BRANCHES = "its Python code looks at the data, which a trace cannot follow"
@@ -47,12 +47,13 @@ _KEEPS_STATE = "it keeps a state from one image to the next"
 
 
 class Tracer:
-    """Each method works on a model that `build` has just made, since a trace may spoil one."""
+    """`whole` may spoil the model, so `probe` builds another, which `sublayer` then uses."""
 
     def __init__(self, build: Callable[[], OwnModel], threads: int) -> None:
         paddle.set_device("cpu")
         paddle.base.core.set_num_threads(threads)
-        self._build = build
+        paddle.in_dynamic_mode = paddle.framework.in_dynamic_mode = _in_dynamic_mode
+        self._build, self._is_prepared = build, False
         self._model = self._built()
 
     def outline(self) -> Outline:
@@ -61,6 +62,7 @@ class Tracer:
     def whole(self, input_hw: tuple[int, int]) -> dict[Convention, tuple[Trace, Interface] | str]:
         """For each way to call it up to the first that works: the trace, or why there is none."""
         outcomes: dict[Convention, tuple[Trace, Interface] | str] = {}
+        self._prepare()
         for convention in self._model.conventions():
             try:
                 outcomes[convention] = self._traced_twice(convention, input_hw)
@@ -80,21 +82,22 @@ class Tracer:
         def watched(engine: DygraphEngine) -> list[Array]:
             nonlocal is_counting
             calls.clear()
-            before = self._states(places.values())
+            first, before = self._state(), self._states_of_sublayers(places.values())
             with _recording(places, calls):
                 outputs = engine.answer(inputs)
-            after = self._states(places.values())
+            second, after = self._state(), self._states_of_sublayers(places.values())
             for call in [call for call in calls if before[call.sublayer] != after[call.sublayer]]:
                 del calls[call]
-            if before[None] != after[None]:  # it may only have filled a cache
+            if first != second:  # it may only have filled a cache
                 engine.answer(inputs)
-                is_counting = self._states([])[None] != after[None]
+                is_counting = self._state() != second
             return outputs
 
         interface = find_interface(model, weights, inputs, watched)
         return Probe(interface, is_counting, list(calls.items()))
 
     def sublayer(self, call: Call) -> TracedCall | None:
+        self._prepare()
         inputs = [leaf for leaf in call.leaves if isinstance(leaf, TensorType)]
         layouts = []
 
@@ -120,16 +123,22 @@ class Tracer:
         )
 
     def _built(self) -> OwnModel:
-        model = self._build()
+        model, self._is_prepared = self._build(), False
         for layer in model.layers:
-            layer.training, layer._built = False, layer._built or _builds_nothing(layer)
+            layer._built = layer._built or _builds_nothing(layer)
         return model
 
-    def _states(self, places: Iterable[int]) -> dict[int | None, str]:
-        """Of these sublayers, and under None of the whole model."""
-        model = self._model
-        parts = {None: model.function} | {place: model.sublayers[place] for place in places}
-        return dict(zip(parts, states_of(parts.values(), model.state.values()), strict=True))
+    def _prepare(self) -> None:
+        if not self._is_prepared:
+            self._model.prepare(None)
+        self._is_prepared = True
+
+    def _state(self) -> str:
+        return state_of(self._model.function, self._model.state.values(), follows_code=True)
+
+    def _states_of_sublayers(self, places: Iterable[int]) -> dict[int, str]:
+        sublayers, weights = self._model.sublayers, self._model.state.values()
+        return {place: state_of(sublayers[place], weights, follows_code=False) for place in places}
 
     def _traced_twice(
         self, convention: Convention, input_hw: tuple[int, int]
@@ -144,7 +153,7 @@ class Tracer:
 
         def once(tensors: Sequence[Any]) -> list[Any]:
             outputs = self._model.call(dict(zip(INPUT_NAMES, tensors, strict=True)), convention)
-            states.append(self._states([]))
+            states.append(self._state())
             return outputs
 
         def twice(*tensors: Any) -> list[Any]:
@@ -220,16 +229,13 @@ def _hiding_unknown_sizes() -> Iterator[None]:
     uses = "bool index int float eq ne lt le gt ge add radd sub rsub mul rmul floordiv truediv mod"
     unknown = type("UnknownSize", (), {f"__{use}__": refuse for use in uses.split()})()
 
-    def is_for_paddle() -> bool:
-        return sys._getframe(2).f_globals.get("__name__", "").startswith("paddle.")
-
     def shape(tensor: Any) -> Any:
         sizes = shape_of(tensor)
-        is_plain = -1 not in sizes or is_for_paddle()
+        is_plain = -1 not in sizes or _is_asked_by_paddle()
         return sizes if is_plain else [unknown if size < 0 else size for size in sizes]
 
     def item(tensor: Any, index: object) -> Any:
-        if isinstance(index, int) and shape_of(tensor)[:1] == [-1] and not is_for_paddle():
+        if isinstance(index, int) and shape_of(tensor)[:1] == [-1] and not _is_asked_by_paddle():
             refuse()  # a `for` over its rows would never end
         return item_of(tensor, index)
 
@@ -242,6 +248,16 @@ def _hiding_unknown_sizes() -> Iterator[None]:
         finally:
             if refusals:
                 refuse()
+
+
+def _in_dynamic_mode() -> bool:
+    """Code that is ready for export has two branches, of which dygraph's is the one to follow."""
+    return not _is_asked_by_paddle() or paddle.base.framework.in_dygraph_mode()
+
+
+def _is_asked_by_paddle() -> bool:
+    """Whether the function that asks this was itself called by Paddle's code."""
+    return sys._getframe(2).f_globals.get("__name__", "").startswith("paddle.")
 
 
 @contextmanager

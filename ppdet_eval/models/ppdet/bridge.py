@@ -19,6 +19,7 @@ from typing import IO, Any
 import numpy as np
 
 _POST_PROCESSORS = ("MultiClassNMS", "MatrixNMS", "YOLOBox")
+_STEPS_THAT_WRITE = ("DebugVisibleImage", "DecodeCache")
 _LANE_IMPORTS = ("", ".augmenters", ".augmentables", ".augmentables.lines", ".augmentables.segmaps")
 
 
@@ -70,26 +71,22 @@ class Bridge:
         return {}, {}
 
     def load(self, checkpoint: dict[str, Any]) -> Any:
-        """Takes the checkpoint only if it fits the model, and says how it does not."""
-        model = self._new_model()
-        state = model.state_dict()
-        shapes = {key: list(tensor.shape) for key, tensor in state.items()}
+        """Keeps a checkpoint for the requests that follow, and says how it does not fit."""
+        shapes = {key: list(tensor.shape) for key, tensor in self._untouched.state_dict().items()}
         misfits = {
-            "missing": [key for key in state if key not in checkpoint],
-            "extra": [key for key in checkpoint if key not in state],
+            "missing": [key for key in shapes if key not in checkpoint],
+            "extra": [key for key in checkpoint if key not in shapes],
             "of another shape": [
                 f"{key} is {list(array.shape)}, not {shapes[key]}"
                 for key, array in checkpoint.items()
-                if key in state and (list(array.shape) or [1]) != (shapes[key] or [1])
+                if key in shapes and (list(array.shape) or [1]) != (shapes[key] or [1])
             ],
         }
-        if not any(misfits.values()):
-            for key, tensor in state.items():
-                tensor.set_value(checkpoint[key].astype(tensor.numpy().dtype).reshape(shapes[key]))
-            self._model = _for_deployment(model)
+        self._checkpoint = checkpoint
+        self._model: Any = None  # as their evaluation runs it, once it is needed
         settings = {
             name: value
-            for part in _post_processors(model)
+            for part in _post_processors(self._untouched)
             for name, value in vars(part).items()
             if isinstance(value, (int, float))
         }
@@ -97,7 +94,8 @@ class Bridge:
 
     def weights(self, _: Any) -> Any:
         """Those of the loaded model as it is deployed, which are not the checkpoint's."""
-        return {}, {key: tensor.numpy() for key, tensor in self._model.state_dict().items()}
+        state = _for_deployment(self._trained_model()).state_dict()
+        return {}, {key: tensor.numpy() for key, tensor in state.items()}
 
     def trace(self, _: Any, shapes: dict[str, Any], prefix: str) -> Any:
         """Saves a program with the initial weights, and gives its name for each of `weights`."""
@@ -125,9 +123,15 @@ class Bridge:
         """The inputs that their reader's steps make of an RGB `image`, as a batch of one."""
         import cv2
         import yaml
+        from ppdet.data import transform  # type: ignore[import-not-found]
         from ppdet.data.reader import BatchCompose, Compose  # type: ignore[import-not-found]
 
         steps, pixels = yaml.safe_load(reader), arrays["image"]
+        for name in (name for part in steps.values() for step in part for name in step):
+            operator = getattr(transform, name)  # their reader would call whatever this is
+            is_theirs = isinstance(operator, type) and operator.__module__.startswith("ppdet.")
+            if not is_theirs or name in _STEPS_THAT_WRITE:
+                raise ValueError(f"{name} in EvalReader is no step that only prepares an image")
         # Their first step decodes a file, and a bitmap is the quickest that loses nothing.
         file = cv2.imencode(".bmp", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))[1].tobytes()
         height, width = pixels.shape[:2]
@@ -139,6 +143,8 @@ class Bridge:
     def detect(self, inputs: dict[str, Any], changes: dict[str, Any]) -> Any:
         """Rows for a batch. The `changes` to its post-processing last for this call."""
         paddle = self._paddle
+        if self._model is None:
+            self._model = self._trained_model()
         replaced = [
             (part, name, getattr(part, name))
             for part in _post_processors(self._model)
@@ -155,6 +161,15 @@ class Bridge:
                 setattr(part, name, value)
         rows, counts = (_as_array(outputs[name]) for name in ("bbox", "bbox_num"))
         return {}, {"rows": rows.astype(np.float32), "counts": counts.reshape(-1)}
+
+    def _trained_model(self) -> Any:
+        model = self._new_model()
+        for key, tensor in model.state_dict().items():
+            tensor.set_value(
+                self._checkpoint[key].astype(tensor.numpy().dtype).reshape(tensor.shape)
+            )
+        model.eval()
+        return model
 
     def _new_model(self) -> Any:
         """Some modules change their default arguments, so that a second build would differ."""

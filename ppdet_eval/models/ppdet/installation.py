@@ -14,9 +14,11 @@ import msgspec
 
 from ppdet_eval import limits
 from ppdet_eval.config.schema import ModelSettings
+from ppdet_eval.config.yaml_files import lineage_of, parse_document, read_with_bases
 from ppdet_eval.engines.workspace import Workspace
 from ppdet_eval.errors import InputError
 from ppdet_eval.files import digest_of, read_bytes
+from ppdet_eval.paths import files_under
 
 WAYS_ON = (
     "Set model.python to the Python that trained it (and model.root to the checkout), or export "
@@ -46,12 +48,12 @@ class _Paths(NamedTuple):
 
 
 def find_installation(model: ModelSettings, workspace: Workspace) -> Installation:
-    """Looks once in a run, so that the digest is that of the code which the run has imported."""
+    """Looks once in a run."""
 
     def find() -> Installation:
         python, root = _python_of(model), checkout_of(model)
         paths = _paths_of(python, workspace)
-        packages = [root / "ppdet"] if root else list(map(Path, paths.packages))
+        packages = _code_in(root) if root else list(map(Path, paths.packages))
         if not packages:
             raise InputError(
                 f"{model.config} describes a network that only PaddleDetection can build, but "
@@ -86,11 +88,21 @@ def _python_of(model: ModelSettings) -> str:
 
 
 def checkout_of(model: ModelSettings) -> Path | None:
+    """`model.root`, or the checkout above the config, or else above one that it inherits from."""
     if not model.root:
-        return next(filter(_has_ppdet, Path(os.path.abspath(model.config or "")).parents), None)
+        files = lineage_of(read_with_bases(Path(model.config or ""), parse_document))
+        above = (folder for file in files for folder in Path(os.path.abspath(file)).parents)
+        return next(filter(_has_ppdet, above), None)
     if not _has_ppdet(Path(model.root)):
         raise InputError(f"model.root: {model.root} has no ppdet folder. Give the checkout's top.")
     return Path(os.path.abspath(model.root))
+
+
+def names_a_ppdet(model: ModelSettings, workspace: Workspace) -> bool:
+    """Whether the config's place or `model.python` points at the code that trained it."""
+    if checkout_of(model):
+        return True
+    return bool(model.python and _paths_of(_python_of(model), workspace).packages)
 
 
 def _has_ppdet(folder: Path) -> bool:
@@ -128,8 +140,14 @@ def _installed_in(paths: _Paths) -> str:
     return digest_of(*parts)
 
 
+def _code_in(checkout: Path) -> list[Path]:
+    """Its `ppdet`, and the packages and modules beside it, which an edit there may import."""
+    packages = (file.parent for file in checkout.glob("*/__init__.py"))
+    return sorted([*packages, *checkout.glob("*.py")])
+
+
 def _code_of(package: Path) -> Iterator[bytes]:
-    for file in sorted(package.rglob("*.py")):
-        if file.is_file():
-            yield os.fsencode(file.relative_to(package).as_posix())
+    for file in sorted(files_under([str(package)])):
+        if file.suffix == ".py" and file.is_file():
+            yield os.fsencode(file.relative_to(package.parent).as_posix())
             yield read_bytes(file, limits.LIST_BYTES)

@@ -44,7 +44,7 @@ class TrainerProcess:
         self._may_use_gpu = installation.may_use_gpu and runtime.device == "cpu"
         self._process: subprocess.Popen[bytes] | None = None
         self._lock = threading.RLock()
-        self._unusable: InputError | None = None
+        self._unusable: TrainerError | None = None
         self._unbuildable: dict[str, TrainerError] = {}
         self._network_yaml = ""
         self._loaded: tuple[str, dict[str, Any]] | None = None  # a digest, and the reply to it
@@ -53,6 +53,10 @@ class TrainerProcess:
     @classmethod
     def of(cls, installation: Installation, workspace: Workspace) -> "TrainerProcess":
         return workspace.shared(installation, lambda: cls(installation, workspace.runtime))
+
+    @property
+    def is_running(self) -> bool:
+        return self._process is not None
 
     def build(self, network_yaml: str) -> None:
         """A process builds one network, since their registry keeps what a config has set."""
@@ -111,7 +115,8 @@ class TrainerProcess:
             self.device = self._exchange("start", {}, fields)[0]["device"]
         except (OSError, TrainerError) as error:
             self.close()
-            self._unusable = InputError(f"{python} cannot import ppdet. {WAYS_ON} {error}")
+            message = f"{python} cannot import ppdet. {WAYS_ON} {error}"
+            self._unusable = TrainerError(message, getattr(error, "cause", str(error)))
             raise self._unusable from None
 
     def _exchange(

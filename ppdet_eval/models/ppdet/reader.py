@@ -18,7 +18,7 @@ from ppdet_eval.errors import InputError
 from ppdet_eval.models.ppdet.installation import Installation
 from ppdet_eval.models.ppdet.process import TrainerProcess
 
-Steps = list[dict[str, dict[str, Any]]]  # each is {name: arguments}
+Transforms = list[dict[str, dict[str, Any]]]  # each is {name: arguments}
 _ARGUMENTS = {
     "size": ("Resize", "target_size"),
     "interpolation": ("Resize", "interp"),
@@ -30,11 +30,11 @@ _GREY_LEVEL = 0.015  # of the largest input. Builds of OpenCV differ by one
 
 
 class EvalReader(msgspec.Struct):
-    sample_transforms: Steps
-    batch_transforms: Steps = []
+    sample_transforms: Transforms
+    batch_transforms: Transforms = []
 
     @property
-    def steps(self) -> Steps:
+    def steps(self) -> Transforms:
         return self.sample_transforms + self.batch_transforms
 
     def arguments_of(self, name: str) -> list[dict[str, Any]]:

@@ -4,6 +4,7 @@ import tempfile
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from ppdet_eval.arrays import Array
 from ppdet_eval.config.schema import Config
 from ppdet_eval.detectors.base import Alternative, ModelSource, Proof
 from ppdet_eval.detectors.network import Network, ProgramNetwork, nms_changes
-from ppdet_eval.detectors.network_detector import NetworkSource, Weights
+from ppdet_eval.detectors.network_detector import Identity, NetworkSource
 from ppdet_eval.detectors.yolo_heads import HEAD_KEYS
 from ppdet_eval.engines.base import Engine
 from ppdet_eval.engines.workspace import Workspace
@@ -26,8 +27,8 @@ from ppdet_eval.models.ppdet.reader import TheirPreprocessing
 from ppdet_eval.models.ppdet.training_config import TrainingConfig
 
 
-class _Exported(NamedTuple):
-    """The program that their `ppdet` has exported, once for all the checkpoints of a config."""
+class _StaticProgram(NamedTuple):
+    """What their `ppdet` has made of the network, once for all the checkpoints of a config."""
 
     program: Program
     weight_names: dict[str, str]  # the program's, by their keys in the state_dict
@@ -37,11 +38,11 @@ class _Exported(NamedTuple):
 class PpdetSource(NetworkSource):
     their_reader: TheirPreprocessing
     network_yaml: str
-    is_exported: bool = True  # and run on our engine; otherwise their process runs it as dygraph
-    needs_export: bool  # the user has asked for an engine of ours
+    is_static: bool = True  # for our engine; otherwise their process runs it as dygraph
+    needs_static: bool  # the user has asked for an engine of ours
     head_keys: tuple[str, ...]  # those of ours that the user has set, and it cannot take
     config_file: str = field(repr=False)
-    objection: str = field(default="", repr=False)  # to its export
+    objection: str = field(default="", repr=False)  # to its static program
 
     @property
     def installation(self) -> Installation:
@@ -55,65 +56,44 @@ class PpdetSource(NetworkSource):
         return iter(())  # the config says how it was trained
 
     def needed_proof(self) -> Proof | None:
-        return self.proof_of(self._as_they_can_run_it(), "its export") if self.is_exported else None
+        if not self.is_static:
+            return None
+        # Their conversion keeps the branches on data, so one checkpoint speaks for all.
+        shortcut = self._as_they_can_run_it()
+        return self.proof_of(shortcut, "static program", replace(shortcut, digest="").fingerprint)
 
-    def proof_of(self, shortcut: ModelSource, kind: str) -> Proof:
-        """Exporting keeps the branches on data, so one checkpoint speaks for all."""
-        theirs = replace(self._as_they_can_run_it(), is_exported=False, needs_export=False)
-        subject = repr((kind, self.their_reader, self.network_yaml))
-        return Proof(shortcut, theirs, digest_of(subject.encode()), covers_all_weights=True)
+    def proof_of(self, shortcut: ModelSource, kind: str, scope: str) -> Proof:
+        theirs = replace(self._as_they_can_run_it(), is_static=False, needs_static=False)
+        subject = digest_of(repr((kind, self.their_reader, self.network_yaml)).encode())
+        return Proof(shortcut, theirs, subject, scope)
 
     def without_shortcut(self, objection: str) -> ModelSource:
-        note = f"PaddleDetection ran the network, more slowly, since its export {objection}."
-        return replace(self, is_exported=False, objection=objection).with_route_note(note)
+        note = (
+            f"PaddleDetection ran the network, more slowly, since its static program {objection}."
+        )
+        return replace(self, is_static=False, objection=objection).with_route_note(note)
 
-    def can_be_loaded(self, workspace: Workspace) -> bool:
-        """Whether their code can be imported, builds the network, and takes this checkpoint."""
-        key = "can be loaded", self.installation, self.network_yaml, self.digest
-        if workspace.recall(*key) is None:
-            try:
-                self._loaded_in(TrainerProcess.of(self.installation, workspace))
-                workspace.remember(*key, finding=b"yes")
-            except InputError:
-                workspace.remember(*key, finding=b"no")
-        return workspace.recall(*key) == b"yes"
-
-    def read_network(self, workspace: Workspace) -> Network:
-        self._require_usable_keys()
-        process = TrainerProcess.of(self.installation, workspace)
-        their_network = self._loaded_in(process)
-        key = self.their_reader, self.preprocessing, self.network_yaml
-        if self.preprocessing != self.their_reader:
-            workspace.shared(
-                ("reader", *key),
-                lambda: self.their_reader.require_like(self.preprocessing, workspace),
-            )
-        if not self.is_exported or process.device != "cpu":
-            return their_network
-        exported = workspace.shared(("export", *key), lambda: self._export(process, workspace))
-        if isinstance(exported, str):
-            raise InputError(exported)
-        state = process.call("weights", {})[1]
-        names = exported.weight_names
-        weights = {names[key]: state[key] for key in names.keys() & state.keys()}
-        return ProgramNetwork(exported.program.with_weights(weights))
-
-    def _as_they_can_run_it(self) -> "PpdetSource":
-        keys = {key: value for key, value in self.nms_keys.items() if key != "multi_label"}
-        return replace(self, nms_keys=keys, head_keys=())
-
-    def _require_usable_keys(self) -> None:
+    def refuse_head_keys(self) -> None:
         if self.head_keys:
             raise InputError(
                 f"{self.head_keys[0]} is set, but {self.config_file} gives this network's "
                 "settings. Change its own key instead, as in -o YOLOv3Head.anchors=..."
             )
-        if self.needs_export and not self.is_exported:
-            raise InputError(
-                f"engine=ncnn is set, but its export {self.objection}. Leave that key out."
-            )
 
-    def _loaded_in(self, process: TrainerProcess) -> "_TheirNetwork":
+    def obstacle_to_loading(self, workspace: Workspace) -> str | None:
+        """Why their code cannot be imported, cannot build it, or does not take this checkpoint."""
+        key = "it loads", self.installation, self.network_yaml, self.digest
+        if workspace.recall(*key) is None:
+            try:
+                self.loaded(workspace)
+            except InputError as error:  # that may be mended by the next run
+                return _cause_of(error)
+            workspace.remember(*key)
+        return None
+
+    def loaded(self, workspace: Workspace) -> tuple[TrainerProcess, dict[str, Any]]:
+        """Their process with this checkpoint in it, and the settings of its NMS and its decoder."""
+        process = TrainerProcess.of(self.installation, workspace)
         process.build(self.network_yaml)
         reply = process.load(self.path, self.digest)
         if misfits := [
@@ -125,10 +105,42 @@ class PpdetSource(NetworkSource):
                 f"it does not fit the network of {self.config_file}: {'; '.join(misfits)}. Give "
                 "the config that it was trained with, or export a pruned or quantised model."
             )
-        return _TheirNetwork(process, reply["post_processing"], {})
+        return process, reply["post_processing"]
 
-    def _export(self, process: TrainerProcess, workspace: Workspace) -> _Exported | str:
-        """The program, or why there is none."""
+    def read_network(self, workspace: Workspace) -> Network:
+        self.refuse_head_keys()
+        key = self.their_reader, self.preprocessing, self.network_yaml
+        if self.is_static and (obstacle := workspace.recall("not static", *key)):
+            raise InputError(obstacle.decode())
+        process, post_processing = self.loaded(workspace)
+        if self.preprocessing != self.their_reader:
+            check = partial(self.their_reader.require_like, self.preprocessing, workspace)
+            workspace.shared(("reader", *key), check)
+        if self.needs_static and not self.is_static:
+            raise InputError(
+                f"engine=ncnn is set, but its static program {self.objection}. Leave that key out."
+            )
+        if not self.is_static or process.device != "cpu":
+            return _TheirNetwork(self, post_processing, {})
+        try:
+            static = workspace.shared(
+                ("static", *key), lambda: self._made_static(process, workspace)
+            )
+        except InputError as error:
+            # A process that has died may only have been killed.
+            finding, is_lasting = _cause_of(error).encode(errors="replace"), process.is_running
+            workspace.remember("not static", *key, finding=finding, is_lasting=is_lasting)
+            process.close()  # a failed trace leaves Paddle in any state
+            raise InputError(finding.decode()) from None
+        state, names = process.call("weights", {})[1], static.weight_names
+        weights = {names[key]: state[key] for key in names.keys() & state.keys()}
+        return ProgramNetwork(static.program.with_weights(weights))
+
+    def _as_they_can_run_it(self) -> "PpdetSource":
+        keys = {key: value for key, value in self.nms_keys.items() if key != "multi_label"}
+        return replace(self, nms_keys=keys, head_keys=())
+
+    def _made_static(self, process: TrainerProcess, workspace: Workspace) -> _StaticProgram:
         hw: Sequence[int | None] = (None, None)
         if self.preprocessing.has_one_size:
             blank = self.preprocessing.resize(np.zeros((1, 1, 3), np.uint8))
@@ -136,71 +148,76 @@ class PpdetSource(NetworkSource):
         shapes = {"image": [None, 3, *hw], "im_shape": [None, 2], "scale_factor": [None, 2]}
         with tempfile.TemporaryDirectory() as folder:
             prefix = Path(folder, "model")
+            names, _ = process.call("trace", {}, shapes=shapes, prefix=str(prefix))
             model = prefix.with_suffix(".json")
+            model = model if model.exists() else prefix.with_suffix(".pdmodel")
             try:
-                names, _ = process.call("trace", {}, shapes=shapes, prefix=str(prefix))
-                model = model if model.exists() else prefix.with_suffix(".pdmodel")
                 program = Program.read(model, prefix.with_suffix(".pdiparams"), workspace.translate)
-            except InputError as error:
-                process.close()  # a failed trace leaves Paddle in any state
-                cause = error.cause if isinstance(error, TrainerError) else str(error)
-                return textwrap.shorten(cause.removeprefix(f"{model}: "), 120, placeholder="...")
-        return _Exported(program.with_outputs(program.graph.outputs[:2]), names)
+            except InputError as error:  # its file is about to go
+                raise InputError(str(error).removeprefix(f"{model}: ")) from None
+        return _StaticProgram(program.with_outputs(program.graph.outputs[:2]), names)
 
 
 def ppdet_source(
-    weights: Weights, theirs: TrainingConfig, config: Config, workspace: Workspace
+    identity: Identity, theirs: TrainingConfig, config: Config, workspace: Workspace
 ) -> PpdetSource:
     network_yaml = theirs.network_yaml(config.set_in("reader").get("size"))
     their_reader = theirs.their_preprocessing(config, workspace)
     is_rcnn = "RCNN" in theirs.document["architecture"]
     return PpdetSource(
-        **weights,
+        **identity,
         preprocessing=theirs.our_preprocessing(config) or their_reader,
         nms_keys=config.set_in("nms"),
         shares_network=not is_rcnn and "MatrixNMS" not in network_yaml,
         their_reader=their_reader,
         network_yaml=network_yaml,
-        needs_export=config.engine == "ncnn",
+        needs_static=config.engine == "ncnn",
         head_keys=tuple(f"model.{key}" for key in HEAD_KEYS if key in config.set_in("model")),
         config_file=theirs.file,
     )
 
 
+def _cause_of(error: InputError) -> str:
+    cause = error.cause if isinstance(error, TrainerError) else str(error)
+    return textwrap.shorten(cause.rstrip("."), 120, placeholder="...")
+
+
 class _TheirNetwork(Network):
-    """The model that their process has loaded, with `changes` to its NMS and its decoder."""
+    """The model as their process runs it, with `changes` to its NMS and its decoder."""
 
     gives_rows = True
 
     def __init__(
-        self, process: TrainerProcess, post_processing: dict[str, Any], changes: dict[str, Any]
+        self, source: PpdetSource, post_processing: dict[str, Any], changes: dict[str, Any]
     ) -> None:
-        self._process, self._post_processing, self._changes = process, post_processing, changes
+        self._source, self._post_processing, self._changes = source, post_processing, changes
         self.keep_top_k = (post_processing | changes).get("keep_top_k")
         self.has_nms = self.keep_top_k is not None
 
     def with_nms(self, keys: Mapping[str, Any]) -> Network:
         changes = self._changes | nms_changes(keys, self._post_processing)
-        return _TheirNetwork(self._process, self._post_processing, changes)
+        return _TheirNetwork(self._source, self._post_processing, changes)
 
     def with_conf_threshold(self, threshold: float) -> Network:
         if "conf_thresh" not in self._post_processing:
             return super().with_conf_threshold(threshold)
         changes = self._changes | {"conf_thresh": threshold}
-        return _TheirNetwork(self._process, self._post_processing, changes)
+        return _TheirNetwork(self._source, self._post_processing, changes)
 
     def start(self, workspace: Workspace) -> Engine:
-        return _TheirEngine(self._process, self._changes, workspace.runtime.batch_size)
+        return _TheirEngine(self._source, self._changes, workspace)
 
 
 class _TheirEngine(Engine):
     inputs_used = frozenset({"image", "im_shape", "scale_factor"})
 
-    def __init__(self, process: TrainerProcess, changes: dict[str, Any], batch_size: int) -> None:
-        self._process, self._changes = process, changes
-        self.name = f"ppdet ({process.device})"
-        self.batch_size = 1 if process.device == "cpu" else batch_size
+    def __init__(self, source: PpdetSource, changes: dict[str, Any], workspace: Workspace) -> None:
+        self._source, self._changes, self._workspace = source, changes, workspace
+        device = source.loaded(workspace)[0].device
+        self.name = f"ppdet ({device})"
+        self.batch_size = 1 if device == "cpu" else workspace.runtime.batch_size
 
     def __call__(self, inputs: Mapping[str, Array]) -> list[Array]:
-        _, outputs = self._process.call("detect", dict(inputs), changes=self._changes)
+        process, _ = self._source.loaded(self._workspace)  # another may have been loaded since
+        _, outputs = process.call("detect", dict(inputs), changes=self._changes)
         return [outputs["rows"], outputs["counts"]]

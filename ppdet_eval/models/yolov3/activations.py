@@ -28,19 +28,19 @@ _PADDLES_SLOPE = 0.01  # the default of nn.LeakyReLU, which also stands for a pl
 _COLOUR_LAYERS = 4  # the first ones show the images' colours more than any wiring
 
 
-class Objection(NamedTuple):
+class Misfit(NamedTuple):
     reason: str
     is_certain: bool  # otherwise too little training may be the cause
 
 
-class _Fit(NamedTuple):
+class _LayerGap(NamedTuple):
     conv: Conv
     gap: float
     # With the halves of its input exchanged: only for a concatenation, or after a large gap.
     exchanged_gap: float | None
 
 
-def objection_to_wiring(darknet: Darknet, samples: Iterable[Tensor]) -> Objection | None:
+def misfit_of_statistics(darknet: Darknet, samples: Iterable[Tensor]) -> Misfit | None:
     """Judges by the sample that is most like the images of training. Each is [N, 3, H, W].
 
     A reason names layers as the file does.
@@ -52,17 +52,17 @@ def objection_to_wiring(darknet: Darknet, samples: Iterable[Tensor]) -> Objectio
             if _usual_gap(tried[-1][0]) < _SMALL_GAP:
                 break
         fits, images = min(tried, key=lambda pair: _usual_gap(pair[0]))
-        if objection := _of_single_layers(darknet, fits):
-            return objection
+        if misfit := _of_single_layers(darknet, fits):
+            return misfit
         others = list(_fits(darknet, images, _PADDLES_SLOPE))[_COLOUR_LAYERS:]
         ratios = np.divide([fit.gap for fit in others], [fit.gap for fit in fits])
     if np.median(ratios) < _CLEARLY_BETTER:
         reason = f"its layers fit a ReLU, or a leaky one of slope {_PADDLES_SLOPE}, and not of 0.1"
-        return Objection(reason, is_certain=True)
+        return Misfit(reason, is_certain=True)
     return None
 
 
-def _of_single_layers(darknet: Darknet, fits: list[_Fit]) -> Objection | None:
+def _of_single_layers(darknet: Darknet, fits: list[_LayerGap]) -> Misfit | None:
     concatenations = {node.name for node in darknet.nodes if isinstance(node, UpsampleConcat)}
     usual = _usual_gap(fits)
     for conv, gap, exchanged_gap in fits:
@@ -71,7 +71,7 @@ def _of_single_layers(darknet: Darknet, fits: list[_Fit]) -> Objection | None:
                 f"{darknet.name_in_file(conv)} seems to take the backbone's features first and "
                 "the upsampled ones second, which is the opposite of the usual order"
             )
-            return Objection(reason, is_certain=True)
+            return Misfit(reason, is_certain=True)
     for conv, gap, exchanged_gap in fits:
         is_as_bad_as_chance = exchanged_gap is not None and gap > exchanged_gap * _CLEARLY_BETTER
         stands_out = gap > _STANDS_OUT * usual or usual > _LARGE_GAP
@@ -80,15 +80,15 @@ def _of_single_layers(darknet: Darknet, fits: list[_Fit]) -> Objection | None:
                 f"what reaches {darknet.name_in_file(conv)} is far from what its batch norm saw "
                 f"in training (a gap of {gap:.2f}, where up to {_LARGE_GAP} is usual)"
             )
-            return Objection(reason, is_certain=False)
+            return Misfit(reason, is_certain=False)
     return None
 
 
-def _usual_gap(fits: list[_Fit]) -> float:
+def _usual_gap(fits: list[_LayerGap]) -> float:
     return float(np.median([fit.gap for fit in fits]))
 
 
-def _fits(darknet: Darknet, images: Tensor, slope: float) -> Iterator[_Fit]:
+def _fits(darknet: Darknet, images: Tensor, slope: float) -> Iterator[_LayerGap]:
     last_reader = {source: node for node in darknet.nodes for source in node.sources}
     live = {IMAGE: images.transpose(0, 2, 3, 1)}  # channels last
     upsampled_widths = {}
@@ -109,7 +109,7 @@ def _fits(darknet: Darknet, images: Tensor, slope: float) -> Iterator[_Fit]:
                     split = upsampled_widths.get(node.source, x.shape[-1] // 2)
                     exchanged = _convolve(np.roll(x, -split, axis=-1), kernel, node.stride)
                     exchanged_gap = _gap(*_moments(exchanged), *stored)
-                yield _Fit(node, gap, exchanged_gap)
+                yield _LayerGap(node, gap, exchanged_gap)
                 y -= mean
                 y *= scale / np.sqrt(variance + np.float32(BATCH_NORM_EPSILON))
                 y += offset

@@ -12,8 +12,8 @@ from ppdet_eval.models.yolov3.wiring import (
     LEAKY_SLOPE,
     Add,
     Conv,
+    KernelShape,
     Node,
-    Shape,
     UpsampleConcat,
     convolutions,
 )
@@ -22,7 +22,7 @@ Initializer: TypeAlias = nn.initializer.Initializer
 
 
 class ConvUnit(nn.Layer):
-    def __init__(self, shape: Shape, stride: int, initializer: Initializer | None) -> None:
+    def __init__(self, shape: KernelShape, stride: int, initializer: Initializer | None) -> None:
         super().__init__()
         width, inputs, kernel, _ = shape
         self.conv = nn.Conv2D(
@@ -43,7 +43,7 @@ class YOLOv3(nn.Layer):
     def __init__(
         self,
         nodes: Sequence[Node],
-        kernel_shapes: Mapping[str, Shape],
+        kernel_shapes: Mapping[str, KernelShape],
         initializer: Initializer | None = None,
     ) -> None:
         super().__init__()

@@ -37,7 +37,7 @@ class DarknetNetwork(Network):
     def start(self, workspace: Workspace) -> Engine:
         if workspace.runtime.engine == "paddle":
             return _LayerEngine(self._darknet, workspace.runtime)
-        from ppdet_eval.engines.start import ProgramEngine
+        from ppdet_eval.engines.program_engine import ProgramEngine
 
         program = Program(graph_of(self._darknet), self._darknet.tensors)
         reference = partial(_from_the_layer, self._darknet, program.graph, workspace)

@@ -14,7 +14,7 @@ from ppdet_eval.config.schema import Config, Number
 from ppdet_eval.config.values import Settings, with_defaults
 from ppdet_eval.config.yaml_files import read_yaml
 from ppdet_eval.detectors.base import ModelSource
-from ppdet_eval.detectors.network_detector import Weights
+from ppdet_eval.detectors.network_detector import Identity
 from ppdet_eval.detectors.preprocessing import Preprocessing
 from ppdet_eval.errors import InputError
 from ppdet_eval.models.yolov3.source import yolo_source
@@ -72,9 +72,9 @@ def paddlex_classes(path: Path) -> list[str] | None:
     return [str(label).strip() for label in saved.attributes.labels] if saved else None
 
 
-def paddlex_source(weights: Weights, config: Config) -> ModelSource:
+def paddlex_source(identity: Identity, config: Config) -> ModelSource:
     """For a checkpoint that has `paddlex_classes`."""
-    file, saved = str(weights["path"].with_name(_MODEL_FILE)), _read(weights["path"])
+    file, saved = str(identity["path"].with_name(_MODEL_FILE)), _read(identity["path"])
     if saved is None:
         raise InputError(f"{file} is gone, or is not PaddleX's.")
     arguments = saved.arguments
@@ -100,7 +100,7 @@ def paddlex_source(weights: Weights, config: Config) -> ModelSource:
     # 1.x resizes floats, which is the same as normalising first.
     if saved.is_static or any("Normalize" in step for step in saved.transforms[:1]):
         preprocessing = replace(preprocessing, steps=preprocessing.steps[::-1])
-    source = yolo_source(weights, config, truncates_size=not saved.is_static)
+    source = yolo_source(identity, config, truncates_size=not saved.is_static)
     return replace(source, preprocessing=preprocessing)
 
 

@@ -21,8 +21,8 @@ from ppdet_eval.models.yolov3.wiring import (
     DARKNET53_DEPTHS,
     HEAD_STRIDES,
     Conv,
+    KernelShape,
     Node,
-    Shape,
     convolutions,
     head_names,
     kernel_shapes,
@@ -152,7 +152,7 @@ def _from_the_stem(units: list[Unit]) -> list[Unit]:
     raise NotDarkNet("no 3x3 convolution with a batch norm reads the image")
 
 
-def _architecture(units: list[Unit]) -> tuple[list[Node], dict[str, Shape]]:
+def _architecture(units: list[Unit]) -> tuple[list[Node], dict[str, KernelShape]]:
     """Its width follows from the stem, and the depth of each stage from a count of shapes."""
     stem_width = len(units[0].kernel)
     found = Counter(unit.kernel.shape for unit in units if unit.norm)
@@ -176,7 +176,7 @@ def _architecture(units: list[Unit]) -> tuple[list[Node], dict[str, Shape]]:
     return nodes, shapes
 
 
-def _take_head(left: list[Unit], shapes: list[Shape]) -> list[Unit]:
+def _take_head(left: list[Unit], shapes: list[KernelShape]) -> list[Unit]:
     """A head starts at a shape of its own, or else with the last units of that shape."""
     starts = [place for place, unit in enumerate(left) if unit.kernel.shape == shapes[0]]
     following = iter(left[starts[-shapes.count(shapes[0])] :])
@@ -206,7 +206,9 @@ def _block_names(stage: int, convs: list[Conv]) -> list[list[str]]:
     return list(itertools.takewhile(names.issuperset, blocks))
 
 
-def _take_blocks(left: list[Unit], shapes: list[Shape], count: int) -> list[tuple[Unit, Unit]]:
+def _take_blocks(
+    left: list[Unit], shapes: list[KernelShape], count: int
+) -> list[tuple[Unit, Unit]]:
     """A residual block is two neighbours. If too many fit, those nested most deeply are meant."""
     pairs = [
         (first, second)

@@ -17,8 +17,8 @@ from ppdet_eval.models.yolov3.wiring import (
     NAMINGS,
     Add,
     Conv,
+    KernelShape,
     Node,
-    Shape,
     UpsampleConcat,
     convolutions,
     residual_names,
@@ -42,7 +42,7 @@ class Darknet:
         return convolutions(self.nodes)
 
     @property
-    def kernel_shapes(self) -> dict[str, Shape]:
+    def kernel_shapes(self) -> dict[str, KernelShape]:
         """[out, in, k, k] of each convolution: all that sets two architectures apart."""
         return {conv.name: self.tensors[conv.tensor_keys()[0]].shape for conv in self.convolutions}
 

@@ -14,7 +14,7 @@ DARKNET53_DEPTHS = (1, 2, 8, 8, 4)
 HEAD_STRIDES = (32, 16, 8)
 FULL_STEM_WIDTH = 32
 
-Shape = tuple[int, ...]
+KernelShape = tuple[int, ...]
 
 
 class Names(NamedTuple):
@@ -124,10 +124,10 @@ def convolutions(nodes: Sequence[Node]) -> list[Conv]:
 
 def kernel_shapes(
     nodes: Sequence[Node], stem_width: int = FULL_STEM_WIDTH, head_width: int = 0
-) -> dict[str, Shape]:
+) -> dict[str, KernelShape]:
     """[out, in, k, k] of each convolution, with all widths in their published proportions."""
     widths: dict[str, int] = {IMAGE: 3}
-    shapes: dict[str, Shape] = {}
+    shapes: dict[str, KernelShape] = {}
     for node in nodes:
         inputs = [widths[source] for source in node.sources]
         if isinstance(node, Conv):

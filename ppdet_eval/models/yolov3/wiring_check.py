@@ -16,7 +16,7 @@ from ppdet_eval.engines.workspace import Workspace
 from ppdet_eval.errors import InputError
 from ppdet_eval.files import natural_key
 from ppdet_eval.models.checkpoint import read_checkpoint
-from ppdet_eval.models.yolov3.activations import Objection, objection_to_wiring
+from ppdet_eval.models.yolov3.activations import Misfit, misfit_of_statistics
 from ppdet_eval.models.yolov3.network import DarknetNetwork
 from ppdet_eval.models.yolov3.recognition import Darknet, recognise
 from ppdet_eval.models.yolov3.wiring import IMAGE
@@ -42,30 +42,30 @@ class WiringCheck(NamedTuple):
         latest_first = sorted(sweep, key=lambda each: natural_key(str(each.path)), reverse=True)
         return cls(tuple(chosen), tuple(latest_first))
 
-    def objection(
+    def misfit(
         self, source: NetworkSource, darknet: Darknet, workspace: Workspace
-    ) -> Objection | None:
+    ) -> Misfit | None:
         """A doubt about one checkpoint is lifted if another of its training run fits."""
         key = "wiring", source.digest
         if workspace.recall(*key) is not None:
             return None
-        objection = self._of_statistics(source, workspace, darknet)
-        if objection and (
-            objection.is_certain or not self._has_witness(source, darknet, workspace)
-        ):
-            return objection
-        if self._is_shifted(source, darknet, workspace):
+        misfit = self._of_statistics(source, workspace, darknet)
+        if misfit and (misfit.is_certain or not self._has_witness(source, darknet, workspace)):
+            return misfit
+        in_place, shifted = self._mirror_correlations(source, darknet, workspace)
+        if shifted > max(in_place, _TELLING_CORRELATION):
             reason = 'it finds objects a cell away from where they are, as with padding="SAME"'
-            return Objection(reason, is_certain=True)
-        workspace.remember(*key)
+            return Misfit(reason, is_certain=True)
+        if in_place > _TELLING_CORRELATION:  # other images or settings may show more
+            workspace.remember(*key)
         return None
 
     def _of_statistics(
         self, source: NetworkSource, workspace: Workspace, darknet: Darknet
-    ) -> Objection | None:
+    ) -> Misfit | None:
         key = "wiring", source.digest, source.preprocessing, self.images
         crops = self._crops(source.preprocessing)
-        return workspace.shared(key, lambda: objection_to_wiring(darknet, crops))
+        return workspace.shared(key, lambda: misfit_of_statistics(darknet, crops))
 
     def _has_witness(self, doubted: NetworkSource, darknet: Darknet, workspace: Workspace) -> bool:
         failed: set[str] = workspace.shared(("wiring", doubted.preprocessing, self.images), set)
@@ -85,14 +85,16 @@ class WiringCheck(NamedTuple):
                     failed.add(other.digest)
         return False
 
-    def _is_shifted(self, source: NetworkSource, darknet: Darknet, workspace: Workspace) -> bool:
-        """Whether its objectness in an image and in that image's mirror line up only when shifted.
+    def _mirror_correlations(
+        self, source: NetworkSource, darknet: Darknet, workspace: Workspace
+    ) -> tuple[float, float]:
+        """Of its objectness in the images with that in their mirrors: in place, and shifted.
 
         No statistic shows a shift, since a convolution treats every place alike.
         """
         per_anchor = 5 + len(source.class_indices)
         if any(darknet.kernel_shapes[conv.name][0] % per_anchor for conv in darknet.outputs):
-            return False  # decoding will say what is wrong with the classes
+            return 0, 0  # decoding will say what is wrong with the classes
         engine = DarknetNetwork(darknet).start(workspace)
 
         def objectness(planes: Array) -> Iterator[Array]:
@@ -112,8 +114,7 @@ class WiringCheck(NamedTuple):
             with np.errstate(all="ignore"):
                 return np.corrcoef([np.concatenate(each, None) for each in (direct, shifted)])[0, 1]
 
-        best_shifted = max(correlation(_SHIFT_IN_A_MIRROR), correlation(-_SHIFT_IN_A_MIRROR))
-        return best_shifted > max(correlation(0), _TELLING_CORRELATION)
+        return correlation(0), max(map(correlation, (_SHIFT_IN_A_MIRROR, -_SHIFT_IN_A_MIRROR)))
 
     def _crops(self, preprocessing: Preprocessing) -> Iterator[Array]:
         """Of the images; then with every second image on black, as the course trains."""

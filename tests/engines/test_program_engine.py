@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from ppdet_eval.engines.lowering import RULES
-from ppdet_eval.engines.start import ProgramEngine
+from ppdet_eval.engines.program_engine import ProgramEngine
 from ppdet_eval.errors import EvalError, InputError
 from ppdet_eval.graph.framework import nn, paddle
 from tests.engines.programs import (
@@ -143,7 +143,7 @@ def test_a_pass_holds_for_one_architecture_processor_set_of_versions_and_code(mo
     assert is_checked_again(program.with_outputs(program.graph.outputs[:1]))
     assert is_checked_again(program, versions={"ncnn": "0"})
     assert is_checked_again(program, code_digest="other")
-    monkeypatch.setattr("ppdet_eval.engines.start.processor", lambda: "another")
+    monkeypatch.setattr("ppdet_eval.engines.program_engine.processor", lambda: "another")
     assert is_checked_again(program)
 
 
@@ -185,7 +185,7 @@ import pickle, signal, warnings, numpy
 warnings.filterwarnings("ignore", "No ccache")
 {first}
 signal.signal(signal.SIGTERM, lambda *_: print("handled"))
-from ppdet_eval.engines.start import ProgramEngine
+from ppdet_eval.engines.program_engine import ProgramEngine
 from ppdet_eval.engines.workspace import Workspace
 engine = ProgramEngine(pickle.load(open("program", "rb")), Workspace())
 engine({{"image": numpy.ones((1, 3, 8, 8), "float32")}})
