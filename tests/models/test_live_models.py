@@ -236,6 +236,40 @@ def test_what_a_layer_changes_in_itself_is_put_back():
     assert seen[:2] == [1, 2]
 
 
+class Averaging(nn.Layer):
+    """Paddle's tracer drops these steps, and with them every use of the image."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("corner", paddle.full([1, 2], 8.0), persistable=False)
+
+    def rows(self, images):
+        self.corner.scale_(0.5)
+        self.corner.add_(images[0, 0, :1, :2].abs() + 10)
+        return paddle.concat([paddle.to_tensor([[0.0, 0.9, 1.0, 1.0]]), self.corner], 1)
+
+    def forward(self, images):
+        return self.rows(images)
+
+
+class AveragingAndScaling(Averaging):
+    def forward(self, images, scale_factor):
+        rows = self.rows(images)
+        return paddle.concat([rows[:, :2], rows[:, 2:] / scale_factor.flip(1).tile([1, 2])], 1)
+
+
+@pytest.mark.parametrize("kind", [Averaging, AveragingAndScaling])
+def test_a_buffer_that_is_changed_in_place_gives_what_a_plain_loop_gives(kind):
+    model, settings = kind(), {"engine": "auto", "reader.size": 32}
+    _, found = predictions(model, settings)
+    assert model.corner.tolist() == [[8, 8]]
+    _, steps = predictions(lambda x: [[0, 0.9, 1, 1, *np.abs(x[0, 0, 0, :2]) + 10]], settings)
+    corner = 8 * np.array(steps[0][1][0][2:4])  # the images have one size
+    for (_, (row,)), (_, (step,)) in zip(found, steps, strict=True):
+        corner = corner / 2 + step[4:]
+        np.testing.assert_allclose(row, [*step[:4], *corner], atol=1e-3)
+
+
 def test_a_sublayer_that_its_parent_has_changed_runs_its_own_code():
     class Parent(nn.Layer):
         def __init__(self):

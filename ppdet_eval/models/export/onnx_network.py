@@ -2,12 +2,17 @@
 
 import copy
 import math
+import runpy
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec
+from pathlib import Path
+from types import SimpleNamespace
+from typing import TYPE_CHECKING
 
+import numpy as np
 import onnxruntime
 from google.protobuf.message import DecodeError, Message
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, numpy_helper
 
 from ppdet_eval.arrays import Array
 from ppdet_eval.config.schema import NmsSettings
@@ -17,6 +22,17 @@ from ppdet_eval.engines.workspace import Workspace
 from ppdet_eval.errors import InputError, some_of
 from ppdet_eval.graph.operators import Shape
 
+if TYPE_CHECKING:
+    from onnx import onnx_ml_pb2 as schema
+else:  # importing the whole package takes longer than a first image does, for the sake of ml_dtypes
+    _SCHEMA_FILE = Path(find_spec("onnx").origin).with_name("onnx_ml_pb2.py")
+    schema = SimpleNamespace(**runpy.run_path(str(_SCHEMA_FILE)))
+
+_NUMBER_TYPES = {
+    schema.TensorProto.FLOAT: "<f4",
+    schema.TensorProto.INT32: "<i4",
+    schema.TensorProto.INT64: "<i8",
+}
 _NMS = "NonMaxSuppression"
 # paddle2onnx follows that operator with a filter for the background class, sums of indices, a
 # TopK, and the assembling of rows.
@@ -27,20 +43,20 @@ _ASSEMBLING = {
 }
 
 
-def parse_model(data: bytes) -> ModelProto:
+def parse_model(data: bytes) -> schema.ModelProto:
     """Refuses a model that would read other files, or run other than the standard operators."""
-    model = ModelProto()
+    model = schema.ModelProto()
     with suppress(DecodeError):
-        model = ModelProto.FromString(data)
+        model = schema.ModelProto.FromString(data)
     if not model.graph.node:
         raise InputError("this is not an ONNX model, or it is cut short. Convert it again.")
     custom = {"a function of its own"} if model.functions else set()
     for part in _parts(model.graph):
-        if isinstance(part, TensorProto) and (part.data_location or part.external_data):
+        if isinstance(part, schema.TensorProto) and (part.data_location or part.external_data):
             raise InputError(
                 "it keeps weights in other files, and a model may not read files. Save it as one."
             )
-        if isinstance(part, NodeProto) and part.domain not in ("", "ai.onnx"):
+        if isinstance(part, schema.NodeProto) and part.domain not in ("", "ai.onnx"):
             custom.add(ascii(f"{part.domain}.{part.op_type}"[:60]))
     if custom:
         raise InputError(
@@ -51,10 +67,10 @@ def parse_model(data: bytes) -> ModelProto:
 
 
 class OnnxNetwork(Network):
-    def __init__(self, model: ModelProto) -> None:
+    def __init__(self, model: schema.ModelProto) -> None:
         self._model, graph = model, model.graph
         weights = {tensor.name for tensor in graph.initializer}
-        nodes = [part for part in _parts(graph) if isinstance(part, NodeProto)]
+        nodes = [part for part in _parts(graph) if isinstance(part, schema.NodeProto)]
         self.inputs = {str(v.name): _shape_of(v) for v in graph.input if v.name not in weights}
         self.has_nms = _NMS in _kinds(nodes)
         self.gives_rows = any(len(_shape_of(output)) == 2 for output in graph.output)
@@ -146,19 +162,21 @@ def _explaining() -> Iterator[None]:
 def _parts(message: Message) -> Iterator[Message]:
     """It, and every message inside it, in loops and branches too."""
     yield message
-    if not isinstance(message, TensorProto | ValueInfoProto):  # listing would copy the weights
+    if not isinstance(
+        message, schema.TensorProto | schema.ValueInfoProto
+    ):  # listing would copy the weights
         for described, value in message.ListFields():
             if described.message_type:
                 for item in [value] if isinstance(value, Message) else value:
                     yield from _parts(item)
 
 
-def _shape_of(value: ValueInfoProto) -> Shape:
+def _shape_of(value: schema.ValueInfoProto) -> Shape:
     dimensions = value.type.tensor_type.shape.dim
     return tuple(each.dim_value if each.dim_value > 0 else None for each in dimensions)
 
 
-def _single_numbers(graph: GraphProto) -> dict[str, float]:
+def _single_numbers(graph: schema.GraphProto) -> dict[str, float]:
     """The constants that hold one number, by name."""
     tensors = {tensor.name: tensor for tensor in graph.initializer}
     for node in graph.node:
@@ -166,22 +184,26 @@ def _single_numbers(graph: GraphProto) -> dict[str, float]:
             tensors[node.output[0]] = node.attribute[0].t
     numbers = {}
     for name, tensor in tensors.items():
-        if math.prod(tensor.dims) == 1:
-            with suppress(TypeError, ValueError, KeyError):  # ONNX Runtime will name the damage
-                numbers[name] = float(numpy_helper.to_array(tensor).item())
+        if math.prod(tensor.dims) == 1 and (dtype := _NUMBER_TYPES.get(tensor.data_type)):
+            with suppress(ValueError):  # ONNX Runtime will name the damage
+                listed = tensor.float_data or tensor.int32_data or tensor.int64_data
+                (number,) = listed or np.frombuffer(tensor.raw_data, dtype)
+                numbers[name] = float(number)
     return numbers
 
 
-def _only(kind: str, nodes: Iterable[NodeProto]) -> NodeProto | None:
+def _only(kind: str, nodes: Iterable[schema.NodeProto]) -> schema.NodeProto | None:
     found = [node for node in nodes if node.op_type == kind]
     return found[0] if len(found) == 1 else None
 
 
-def _kinds(nodes: Iterable[NodeProto]) -> set[str]:
+def _kinds(nodes: Iterable[schema.NodeProto]) -> set[str]:
     return {node.op_type for node in nodes}
 
 
-def _downstream(first: NodeProto, nodes: Iterable[NodeProto]) -> list[NodeProto]:
+def _downstream(
+    first: schema.NodeProto, nodes: Iterable[schema.NodeProto]
+) -> list[schema.NodeProto]:
     """The nodes that depend on `first`. ONNX lists them in an order in which they can run."""
     reached, found = set(first.output), []
     for node in nodes:

@@ -73,7 +73,7 @@ class OwnModel:
             if weights and self._is_new and load and is_overridden:
                 load({key: paddle.to_tensor(each) for key, each in weights.items()})
             inner = {id(each) for layer in self.layers for each in layer.sublayers()}
-            for layer in self.layers:
+            for layer in self.layers if self.layer is None else [self.layer]:
                 if id(layer) not in inner:
                     layer.eval()
 
@@ -209,13 +209,22 @@ class DygraphEngine(Engine):
         if not (extent := _extent(outputs)):
             return None
         for factor in (4, 1 / 4):  # a filter on the boxes' sizes may leave none at the first
-            state = Snapshot(self._model.layers)
-            rescaled = self._run({**inputs, "scale_factor": inputs["scale_factor"] * factor})
-            state.restore()
+            with self._leaving_no_state():
+                rescaled = self._run({**inputs, "scale_factor": inputs["scale_factor"] * factor})
             if other := _extent(rescaled):
                 is_moved = abs(math.log(other * factor / extent)) < abs(math.log(other / extent))
                 return tuple(name for name in offered if is_moved or name != "scale_factor")
         return offered
+
+    @contextmanager
+    def _leaving_no_state(self) -> Iterator[None]:
+        state = Snapshot(self._model.layers)
+        buffers = (each for each in state.tensors.values() if not hasattr(each, "trainable"))
+        copies = [(each, each.clone()) for each in buffers if each._is_initialized()]
+        yield
+        state.restore()
+        for tensor, copy in copies:
+            tensor.get_tensor()._share_data_with(copy.get_tensor())
 
     def _stand_in(
         self, traced: Mapping[Call, TracedCall], weights: Mapping[str, Array], workspace: Workspace
@@ -235,9 +244,8 @@ class DygraphEngine(Engine):
 
         def forward(place: int, own: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             # Its parent may have set something in it since it was traced.
-            if (call := call_of(place, args, kwargs)) not in engines or not states[
-                place
-            ].is_current():
+            call = call_of(place, args, kwargs)
+            if call not in engines or not states[place].is_current():
                 return own(*args, **kwargs)
             tensors = filter(paddle.is_tensor, paddle.utils.flatten((args, kwargs)))
             outputs = engines[call]({str(slot): each.numpy() for slot, each in enumerate(tensors)})

@@ -79,9 +79,9 @@ class OwnSource(NetworkSource):
         return self.origin.read_weights(self.path, self.digest, self.study.outline)
 
     def _in_dygraph(self) -> "OwnSource":
-        """A trace may read `scale_factor` for another purpose, so dygraph tells by the boxes."""
+        """Which inputs the trace reads is in doubt with the rest, so dygraph finds that anew."""
         interface = self.interface
-        if self.traced == "whole" and "scale_factor" in (interface.inputs_used or ()):
+        if self.traced == "whole":
             interface = interface._replace(inputs_used=None)
         return replace(self, traced="nothing", interface=interface)
 
