@@ -84,7 +84,7 @@ def test_a_damaged_model_gets_one_line(model):
 @pytest.mark.parametrize("package", ["onnx", "onnxruntime"])
 def test_a_missing_package_is_named(model, monkeypatch, package):
     monkeypatch.setitem(sys.modules, package, None)
-    assert "pip install onnx onnxruntime" in refusal(detect, saved(model))
+    assert f"pip install onnx onnxruntime numpy=={np.__version__}" in refusal(detect, saved(model))
 
 
 def test_the_missing_description_is_named():

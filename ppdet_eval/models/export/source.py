@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
+
 from ppdet_eval import limits
 from ppdet_eval.config.schema import Config, NmsSettings
 from ppdet_eval.detectors.decoding import DetrQueries, PicoDetLevels
@@ -57,7 +59,10 @@ def export_source(identity: Identity, config: Config) -> ExportSource:
 
 def _read_onnx(path: Path) -> Network:
     if not all(map(find_spec, ("onnx", "onnxruntime"))):
-        raise InputError(f"{path}: an ONNX file needs two packages: pip install onnx onnxruntime")
+        raise InputError(  # unpinned, they would replace the NumPy 1 that a trainer needs
+            f"{path}: an ONNX file needs two packages: pip install onnx onnxruntime "
+            f"numpy=={np.__version__}"
+        )
     from ppdet_eval.models.export.onnx_network import OnnxNetwork, parse_model
 
     data = read_bytes(path, limits.CHECKPOINT_BYTES)
