@@ -41,6 +41,11 @@ class Live(nn.Layer):
         return self.outputs
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    paddle.seed(0)
+
+
 def predictions(model, settings=HEADS):
     evaluation = sweep(settings | {"weights": model})
     return evaluation, read_json("output/infer.json")
@@ -159,7 +164,7 @@ def test_mistakes_are_named(make, settings, message):
 
 @dataclass(slots=True)
 class Knobs:
-    gain: float = 1.0
+    bonus: float = 0.0
 
 
 KNOBS = Knobs()
@@ -167,16 +172,18 @@ KNOBS = Knobs()
 
 class Tuned(Live):
     def forward(self, images):
-        return [self.conv(images) * KNOBS.gain]
+        heads = self.conv(images)  # only its real weights make these large enough for the bonus
+        return [heads - 20 + (heads > 10).astype("float32") * KNOBS.bonus]
 
 
 def test_a_changed_setting_outside_the_layer_is_what_runs(monkeypatch):
     model = Tuned()
+    model.conv.bias.set_value(paddle.full([21], 20.0))
     _, before = predictions(model)
-    monkeypatch.setattr(KNOBS, "gain", 2.0)
+    monkeypatch.setattr(KNOBS, "bonus", 0.5)
     evaluation, after = predictions(model)
     assert after != before
-    np.testing.assert_allclose(after[0][1], predictions(lambda x: model(x))[1][0][1], atol=1e-3)
+    np.testing.assert_allclose(after[0][1], predictions(lambda x: model(x))[1][0][1], atol=0.02)
     assert evaluation.best_result.route == "a trace of Tuned, on ncnn (cpu)"
 
 

@@ -26,7 +26,7 @@ class Sample(YOLOv3):
         super().__init__(wire(), kernel_shapes(wire(), 4, 36))
 
     def decoded(self, image):
-        size = paddle.to_tensor([image.shape[2:]], "int32")
+        size = paddle.shape(image)[2:].astype("int32").unsqueeze(0)
         levels = zip(YOLOv3.forward(self, image), ANCHORS, STRIDES)
         parts = [paddle.vision.ops.yolo_box(h, size, a, 7, 0.005, s) for h, a, s in levels]
         return [paddle.concat(list(each), 1) for each in zip(*parts)]
