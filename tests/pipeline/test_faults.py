@@ -7,6 +7,7 @@ import resource
 import signal
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -103,7 +104,8 @@ def test_a_killed_reader():
     class Saboteur(ppdet_eval.Progress):
         def advance(self, steps=1):
             for child in psutil.Process().children():
-                child.kill()
+                with suppress(psutil.NoSuchProcess):  # the run may have just cleared it away
+                    child.kill()
 
     with pytest.raises(ppdet_eval.EvalError, match="A reader process died"):
         sweep({"reader.workers": 2, "dataset.backgrounds": "more", "progress": Saboteur()})
