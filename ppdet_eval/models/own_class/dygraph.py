@@ -126,7 +126,7 @@ class DygraphEngine(Engine):
     ) -> None:
         self._model, self._convention = model, interface.convention
         self._threads = workspace.runtime.threads if workspace else None
-        self.interface = interface
+        self.interface, self._is_owner = interface, False
         kind, device = "python" if model.layer is None else "dygraph", paddle.get_device()
         self.name = f"{kind} ({device.partition(':')[0]})"
         with _BORROWING, evaluating():
@@ -158,22 +158,34 @@ class DygraphEngine(Engine):
         """A call's outputs with what it has changed in this engine, for another process."""
         return self(inputs), self.name, self.inputs_used
 
+    def take_over(self) -> None:
+        """For a model that nobody else has. Handing it back after each call takes time."""
+        with evaluating():
+            self._move_in(ExitStack())
+        self._is_owner = True
+
     @contextmanager
     def borrowed(self) -> Iterator[None]:
         """The model with this engine's weights and attributes, in place of its owner's."""
         layers = self._model.layers
         with _BORROWING if layers else nullcontext(), evaluating(), ExitStack() as undo:
-            undo.callback(Snapshot(layers).restore)
-            self._own.restore()
-            for tensor, own in self._tensors:
-                storage = tensor.get_tensor()
-                original = type(storage)()
-                original._share_data_with(storage)
-                undo.callback(storage._share_data_with, original)
-                undo.callback(own.get_tensor()._share_data_with, storage)
-                storage._share_data_with(own.get_tensor())
-            yield
-            self._own = Snapshot(layers)
+            if self._is_owner:
+                yield
+            else:
+                self._move_in(undo)
+                yield
+                self._own = Snapshot(layers)
+
+    def _move_in(self, undo: ExitStack) -> None:
+        undo.callback(Snapshot(self._model.layers).restore)
+        self._own.restore()
+        for tensor, own in self._tensors:
+            storage = tensor.get_tensor()
+            original = type(storage)()
+            original._share_data_with(storage)
+            undo.callback(storage._share_data_with, original)
+            undo.callback(own.get_tensor()._share_data_with, storage)
+            storage._share_data_with(own.get_tensor())
 
     def answer(self, inputs: Mapping[str, Array]) -> list[Array]:
         """Inside `borrowed`."""

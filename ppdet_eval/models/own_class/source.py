@@ -204,4 +204,7 @@ def _dygraph_engine(source: OwnSource, workspace: Workspace) -> Engine:
         and users_files_digest() != source.study.outline.files_digest
     ):
         raise InputError(f"the files of {source.origin.label} changed during the run. Run again.")
-    return DygraphEngine(model, weights, source.interface, workspace, sublayers)
+    engine = DygraphEngine(model, weights, source.interface, workspace, sublayers)
+    if not source.origin.is_in_this_process:
+        engine.take_over()
+    return engine
